@@ -1,0 +1,61 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+# The tests and the demo start toolcrib and the MCP servers by name.
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo serve test test-faults lint proto proto-python bench bench-search
+
+demo: .venv/.demo
+	$(BIN)/python clients/examples/demo.py
+
+serve: .venv/.server
+	$(BIN)/toolcrib serve
+
+test: .venv/.dev
+	$(BIN)/pytest -n 2
+
+test-faults: .venv/.dev
+	$(BIN)/pytest tests/faults
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint
+
+bench: .venv/.dev
+	$(BIN)/python -m tests.benchmarks.speed
+
+bench-search: .venv/.dev
+	$(BIN)/python -m tests.benchmarks.ranking
+
+proto: proto-python
+
+proto-python: .build/protoc/.installed
+	PATH=.build/protoc/bin:$$PATH .build/protoc/bin/python -m grpc_tools.protoc -I proto \
+		$(foreach plugin,python grpc_python mypy mypy_grpc,--$(plugin)_out=clients/python) \
+		proto/toolcrib/v1/*.proto
+
+# The TypeScript and Go clients add their own steps to `proto`.
+-include clients/languages.mk
+
+.venv/.server: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(PIP) -e '.[server,postgres,mcp]'
+	touch $@
+
+.venv/.demo: .venv/.server
+	$(PIP) mcp-server-fetch mcp-server-git mcp-server-time
+	touch $@
+
+.venv/.dev: .venv/.demo requirements-dev.txt
+	$(PIP) -e '.[server,postgres,mcp,pydantic-ai,langchain]' -r requirements-dev.txt
+	touch $@
+
+# Stubs from this grpcio-tools run on protobuf 5.29 and later; newer ones force users to upgrade.
+.build/protoc/.installed:
+	$(PYTHON) -m venv .build/protoc
+	.build/protoc/bin/pip install --quiet grpcio-tools==1.71.2 mypy-protobuf==5.1.0
+	touch $@

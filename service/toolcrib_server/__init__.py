@@ -1,0 +1,1 @@
+"""The toolcrib service. Only `toolcrib_server.testing` is public."""
