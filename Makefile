@@ -57,5 +57,5 @@ proto-python: .build/protoc/.installed
 # Stubs from this grpcio-tools run on protobuf 5.29 and later; newer ones force users to upgrade.
 .build/protoc/.installed:
 	$(PYTHON) -m venv .build/protoc
-	.build/protoc/bin/pip install --quiet grpcio-tools==1.71.2 mypy-protobuf==5.1.0
+	.build/protoc/bin/pip install --quiet grpcio-tools==1.71.2 mypy-protobuf==3.6.0
 	touch $@
