@@ -1,0 +1,117 @@
+"""Where the service is, and gRPC channels to it."""
+
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+
+from toolcrib._errors import ConfigError
+
+DEFAULT_SERVER = "127.0.0.1:7878"
+
+_MIB = 1024 * 1024
+_ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(?P<port>\d{1,5})|(unix|dns|ipv4|ipv6):\S.*")
+_SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("", "0", "false", "no", "off"), False
+)
+_ADMIN_EDITS = ("EditPolicy", "CreateToken", "RevokeToken")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    server: str
+    token: str = field(default="", repr=False)
+    tls: bool = False
+    # The certificates of the authorities to trust. None trusts the usual public ones.
+    tls_ca: bytes | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        server: str | None = None,
+        token: str | None = None,
+        tls: bool | None = None,
+        tls_ca: str | os.PathLike[str] | None = None,
+    ) -> Self:
+        """Checks the settings, and takes each one that is None from the environment."""
+        server = (server or os.environ.get("TOOLCRIB_SERVER") or DEFAULT_SERVER).strip()
+        address = _ADDRESS.fullmatch(server)
+        if not address or not 0 < int(address["port"] or 1) < 65536:
+            raise ConfigError(
+                f"The server address {server!r} is not HOST:PORT, such as {DEFAULT_SERVER}, "
+                "or unix:PATH."
+            )
+        token = (os.environ.get("TOOLCRIB_TOKEN", "") if token is None else token).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise ConfigError("The token has characters that no token has. Copy it again.")
+        tls_ca = tls_ca or os.environ.get("TOOLCRIB_TLS_CA")
+        if tls is None:
+            tls = bool(tls_ca) or _tls_switch()
+        return cls(server, token, tls, _read_authorities(tls_ca) if tls and tls_ca else None)
+
+    @property
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        """Goes with every call: gRPC's own call credentials need TLS."""
+        return (("authorization", f"Bearer {self.token}"),) if self.token else ()
+
+    def channel(self, timeout: float = 10) -> grpc.Channel:
+        """A channel on which each call has `timeout` seconds, retries included."""
+        if not self.tls:
+            return grpc.insecure_channel(self.server, _options(timeout))
+        credentials = grpc.ssl_channel_credentials(self.tls_ca)
+        return grpc.secure_channel(self.server, credentials, _options(timeout))
+
+    def aio_channel(self, timeout: float = 10) -> grpc.aio.Channel:
+        if not self.tls:
+            return grpc.aio.insecure_channel(self.server, _options(timeout))
+        credentials = grpc.ssl_channel_credentials(self.tls_ca)
+        return grpc.aio.secure_channel(self.server, credentials, _options(timeout))
+
+
+def _tls_switch() -> bool:
+    value = os.environ.get("TOOLCRIB_TLS", "")
+    try:
+        return _SWITCH[value.strip().lower()]
+    except KeyError:
+        raise ConfigError(f"TOOLCRIB_TLS is {value!r}. Set it to 1 or 0.") from None
+
+
+def _read_authorities(path: str | os.PathLike[str]) -> bytes:
+    try:
+        pem = Path(path).read_bytes()
+    except OSError as error:
+        raise ConfigError(f"Cannot read the TLS authority {path}: {error.strerror}.") from None
+    if b"-----BEGIN CERTIFICATE-----" not in pem:
+        raise ConfigError(f"{path} holds no certificate in PEM form.")
+    return pem
+
+
+def _options(timeout: float) -> list[tuple[str, Any]]:
+    deadline = {"timeout": f"{timeout:.3f}s"}
+    retry = {
+        "maxAttempts": 4,
+        "initialBackoff": "0.05s",
+        "maxBackoff": "0.5s",
+        "backoffMultiplier": 2.5,
+        "retryableStatusCodes": ["UNAVAILABLE"],
+    }
+    # An edit whose reply was lost may have been made, so it is never sent twice.
+    edits = [{"service": "toolcrib.v1.AdminService", "method": name} for name in _ADMIN_EDITS]
+    methods = [{"name": [{}], "retryPolicy": retry, **deadline}, {"name": edits, **deadline}]
+    return [
+        ("grpc.service_config", json.dumps({"methodConfig": methods})),
+        ("grpc.service_config_disable_resolution", 1),
+        ("grpc.max_send_message_length", 32 * _MIB),
+        # A reply can hold each definition of the request, and a decision on it besides.
+        ("grpc.max_receive_message_length", 256 * _MIB),
+        ("grpc.per_rpc_retry_buffer_size", 32 * _MIB),
+        # By default gRPC waits up to two minutes before it tries a restarted service again.
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", 1000),
+        # Or a new channel would inherit another's failure, and its wait.
+        ("grpc.use_local_subchannel_pool", 1),
+    ]

@@ -1,0 +1,31 @@
+"""A settings.json: its permission rules, and the variables that bear on tools."""
+
+import os
+
+from pydantic import BaseModel
+
+from toolcrib._files.document import Source, read
+from toolcrib.v1 import tools_pb2 as pb
+
+
+class _Permissions(BaseModel):
+    allow: list[str] = []
+    ask: list[str] = []
+    deny: list[str] = []
+
+
+class _Settings(BaseModel):
+    permissions: _Permissions = _Permissions()
+    env: dict[str, object] = {}
+
+
+def read_settings(source: Source | None = None) -> pb.Settings:
+    """The source's `env` wins over the shell's. No other variable leaves this process."""
+    settings = _Settings() if source is None else read(source, _Settings, "settings")
+    env = {
+        name: str(value)
+        for name, value in {**os.environ, **settings.env}.items()
+        if value is not None
+        and (name == "ENABLE_TOOL_SEARCH" or name.startswith("CLAUDE_CODE_DISABLE_"))
+    }
+    return pb.Settings(permissions=pb.Permissions(**settings.permissions.model_dump()), env=env)
