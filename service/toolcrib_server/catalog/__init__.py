@@ -1,0 +1,1 @@
+"""Tools as clients send them: names, patterns, schemas and the built-in profile."""

@@ -1,0 +1,104 @@
+"""All the tools of a session, each under a name of its own."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.catalog import names
+from toolcrib_server.catalog.patterns import NameIndex
+from toolcrib_server.catalog.service_tools import SERVICE_TOOLS
+from toolcrib_server.catalog.tools import Tool, Toolset
+
+
+@dataclass(frozen=True, eq=False)
+class Inventory:
+    """Everything else refers to a tool by its position in `tools`."""
+
+    key: str
+    toolsets: tuple[Toolset, ...]
+    # The toolsets' tools in order, then the service's own.
+    tools: tuple[Tool, ...]
+    position_of: Mapping[str, int]
+    # Every position, in the order of the tools' names.
+    by_name: tuple[int, ...]
+    index: NameIndex
+    warnings: tuple[pb.Warning, ...]
+
+    @cached_property
+    def caseless_index(self) -> NameIndex:
+        return NameIndex(
+            (map(str.lower, tool.spellings), map(str.lower, tool.server_spellings))
+            for tool in self.tools
+        )
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it holds beside its toolsets, both indexes included."""
+        return sum(350 + 3 * len(name) for tool in self.tools for name in tool.spellings)
+
+
+def build_inventory(sent: Sequence[Toolset]) -> Inventory:
+    toolsets, warnings = _without_repeats(sent)
+    renamed = names.settle_collisions(
+        ((tool.mcp_server, tool.source_name), tool.name)
+        for group in (*(toolset.tools for toolset in toolsets), SERVICE_TOOLS)
+        for tool in group
+    )
+    if renamed:
+        toolsets = [_with_names(toolset, renamed) for toolset in toolsets]
+
+    tools = (*(tool for toolset in toolsets for tool in toolset.tools), *SERVICE_TOOLS)
+    position_of = {tool.name: position for position, tool in enumerate(tools)}
+    return Inventory(
+        key=hashlib.sha256(repr([toolset.key for toolset in sent]).encode()).hexdigest(),
+        toolsets=tuple(toolsets),
+        tools=tools,
+        position_of=position_of,
+        by_name=tuple(position_of[name] for name in sorted(position_of)),
+        index=NameIndex((tool.spellings, tool.server_spellings) for tool in tools),
+        warnings=(*warnings, *(warning for toolset in sent for warning in toolset.warnings)),
+    )
+
+
+def _without_repeats(sent: Sequence[Toolset]) -> tuple[list[Toolset], list[pb.Warning]]:
+    """Keeps each tool's first definition, and drops a client's copies of the service's tools."""
+    replaced = {("", tool.name) for tool in SERVICE_TOOLS}
+    seen = set(replaced)
+    toolsets, repeated = [], set()
+    for toolset in sent:
+        kept = []
+        for tool in toolset.tools:
+            source = (tool.mcp_server, tool.source_name)
+            if source not in seen:
+                seen.add(source)
+                kept.append(tool)
+            elif source not in replaced:
+                repeated.add(tool.name)
+        toolsets.append(_with_tools(toolset, tuple(kept)))
+    return toolsets, [
+        pb.Warning(
+            code="DUPLICATE_TOOL",
+            message=f"{name} is listed more than once. Its first definition is used.",
+            subject=name,
+        )
+        for name in sorted(repeated)
+    ]
+
+
+def _with_names(toolset: Toolset, renamed: Mapping[names.Source, str]) -> Toolset:
+    tools = (
+        tool.renamed(name) if (name := renamed.get((tool.mcp_server, tool.source_name))) else tool
+        for tool in toolset.tools
+    )
+    return _with_tools(toolset, tuple(tools))
+
+
+def _with_tools(toolset: Toolset, tools: tuple[Tool, ...]) -> Toolset:
+    if tools == toolset.tools:
+        return toolset
+    listed = repr([(tool.source_name, tool.name) for tool in tools])
+    return replace(
+        toolset, key=(toolset.key, hashlib.sha256(listed.encode()).digest()), tools=tools
+    )

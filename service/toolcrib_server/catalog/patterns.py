@@ -1,0 +1,119 @@
+"""The one pattern language: an exact name, `*` for any run of characters, or `mcp__<server>`."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable
+
+from toolcrib.v1.errors_pb2 import ERROR_REASON_INVALID_PATTERN
+from toolcrib_server.catalog import limits
+from toolcrib_server.catalog.names import MCP_PREFIX
+from toolcrib_server.catalog.refusal import Refusal
+from toolcrib_server.catalog.text import quoted
+
+_SPECIFIER = re.compile(r"([^(]+)\((.*)\)", re.DOTALL)
+_FOREIGN_SYNTAX = re.compile(r"[|,?\[\]{}()^$\\]")
+_SERVER_WITHOUT_TOOL = re.compile(r"mcp__[A-Za-z0-9.-]+(_[A-Za-z0-9.-]+)*__")
+_LAST_CHARACTER = "\U0010ffff"
+
+
+def split_rule(rule: str) -> tuple[str, bool]:
+    """A permission rule's tool pattern, and whether the rule is on the tool's input."""
+    parts = _SPECIFIER.fullmatch(rule.strip())
+    if parts is None:
+        return rule.strip(), False
+    return parts[1].strip(), parts[2].strip() not in ("", "*")
+
+
+def checked_pattern(text: str) -> str:
+    """A pattern that an admin typed. What looks like another pattern language is refused."""
+    limits.NAME.check("pattern", len(text))
+    pattern, on_input = split_rule(text)
+    if on_input:
+        fault = f"is a rule on a tool's input, which the service never sees; use {pattern}"
+    elif not pattern:
+        fault = "is empty; give a tool's name, a name with *, or mcp__<server>"
+    elif not pattern.isprintable():
+        fault = "holds a control character; write _ in its place"
+    elif foreign := _FOREIGN_SYNTAX.search(pattern):
+        fault = (
+            f"holds {foreign[0]}, but only * is special; give each pattern by itself, "
+            "and write _ if a name really has that character"
+        )
+    elif _SERVER_WITHOUT_TOOL.fullmatch(pattern):
+        fault = f"names no tool; use {pattern[:-2]} for the whole server"
+    elif pattern == MCP_PREFIX:
+        fault = "names no server; use mcp__<server>, or mcp__* for all of them"
+    else:
+        return pattern
+    raise Refusal(ERROR_REASON_INVALID_PATTERN, f"the pattern {quoted(text)} {fault}")
+
+
+def fits(pieces: list[str], name: str) -> bool:
+    """Whether `name` fits a pattern that was split at each `*`.
+
+    Each piece takes its leftmost place, which is never wrong, so nothing backtracks.
+    """
+    start, end = len(pieces[0]), len(name) - len(pieces[-1])
+    if start > end or not name.startswith(pieces[0]) or not name.endswith(pieces[-1]):
+        return False
+    for piece in pieces[1:-1]:
+        start = name.find(piece, start, end)
+        if start < 0:
+            return False
+        start += len(piece)
+    return True
+
+
+def matches(pattern: str, spellings: Iterable[str], servers: Iterable[str]) -> bool:
+    """Whether the pattern matches one tool, given its names and its `mcp__<server>` forms."""
+    if "*" in pattern:
+        pieces = pattern.split("*")
+        return any(fits(pieces, name) for name in spellings)
+    return pattern in spellings or pattern in servers
+
+
+class NameIndex:
+    """Finds the tools, by position, that a pattern matches."""
+
+    def __init__(self, tools: Iterable[tuple[Iterable[str], Iterable[str]]]) -> None:
+        """Takes each tool's spellings and its `mcp__<server>` forms."""
+        self._by_name: defaultdict[str, list[int]] = defaultdict(list)
+        self._by_server: defaultdict[str, list[int]] = defaultdict(list)
+        for position, (spellings, servers) in enumerate(tools):
+            for name in spellings:
+                self._by_name[name].append(position)
+            for server in servers:
+                self._by_server[server].append(position)
+        self._names = sorted(self._by_name)
+        self._all_text = "\n".join(self._names)
+
+    def find(self, pattern: str) -> tuple[list[int], int]:
+        """The positions, with repeats, and the number of steps that it took to find them."""
+        if "*" not in pattern:
+            return self._by_name.get(pattern, []) + self._by_server.get(pattern, []), 0
+        pieces = re.split(r"\*+", pattern)
+        first = bisect_left(self._names, pieces[0])
+        names = self._names[first : bisect_left(self._names, pieces[0] + _LAST_CHARACTER, first)]
+        steps = 0
+        if pieces[1:] != [""]:
+            longest = max(pieces[1:], key=len)
+            names = [n for n in names if longest in n] if longest in self._all_text else []
+            steps = len(names) * len(pieces)
+            names = [name for name in names if fits(pieces, name)]
+        return [position for name in names for position in self._by_name[name]], steps
+
+
+class Matcher:
+    """Matches many patterns for one request, and refuses it before that takes too long."""
+
+    def __init__(self, index: NameIndex) -> None:
+        self._index = index
+        self._steps = 0
+
+    def find(self, pattern: str) -> list[int]:
+        positions, steps = self._index.find(pattern)
+        if steps:
+            self._steps += steps
+            limits.WILDCARD_STEPS.check("wildcard patterns", self._steps)
+        return positions

@@ -1,0 +1,187 @@
+"""Tools and toolsets, checked and prepared once, then shared by every session that has them."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.catalog import limits, names, schemas
+from toolcrib_server.catalog.profiles import Profile, profile_named
+from toolcrib_server.catalog.refusal import invalid
+from toolcrib_server.catalog.text import estimate_tokens, quoted, to_json
+
+_MAX_DESCRIPTION = 4096
+_EMPTY_SCHEMA = '{"type":"object","properties":{}}'
+_DEFAULT_TRAITS = pb.Traits(
+    read_only=False,
+    parallel=False,
+    strict=False,
+    backgrounding=pb.BACKGROUNDING_NEVER,
+    max_result_size_chars=100_000,
+)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tool:
+    name: str
+    source_name: str
+    mcp_server: str
+    # What a pattern can match: the source's spelling, the cleaned one, and the final name.
+    spellings: tuple[str, ...]
+    # What a whole-server pattern can match.
+    server_spellings: tuple[str, ...]
+    description: str
+    search_hint: str
+    # The server's flag and the tool's together. None when neither is set.
+    always_load: bool | None
+    should_defer: bool | None
+    checked_at_run_time: bool
+    # A profile knows it, but the client sent no schema for it.
+    lacks_schema: bool
+    traits: pb.Traits
+    estimated_tokens: int
+    # A serialized ToolDecision, less the state, rule and detail that depend on the session.
+    summary: bytes
+    schema_json: str = _EMPTY_SCHEMA
+    provider_json: str = ""
+    # Why every API, or Anthropic's alone, would reject it. Empty when they would not.
+    flaw: str = ""
+    anthropic_flaw: str = ""
+
+    def renamed(self, name: str) -> "Tool":
+        summary = pb.ToolDecision.FromString(self.summary)
+        summary.name = name
+        return replace(
+            self,
+            name=name,
+            spellings=_spellings(self.mcp_server, self.source_name, name),
+            summary=summary.SerializeToString(),
+        )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Toolset:
+    # Equal keys mean equal toolsets.
+    key: Hashable
+    mcp_server: str
+    description: str
+    tools: tuple[Tool, ...]
+    warnings: tuple[pb.Warning, ...] = ()
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it holds."""
+        texts = (
+            t.description + t.schema_json + t.search_hint + t.provider_json for t in self.tools
+        )
+        return sum(map(str.__sizeof__, texts)) + 900 * len(self.tools) + len(self.description)
+
+
+def toolset_key(header: pb.Toolset) -> Hashable:
+    return header.digest, header.mcp_server, header.profile, _flag(header, "always_load")
+
+
+def build_toolset(header: pb.Toolset, body: pb.Toolset) -> Toolset:
+    """`body` has the description and the tools, which the digest in `header` stands for."""
+    limits.NAME.check("mcp_server", len(header.mcp_server))
+    limits.TOOLS.check("tools", len(body.tools))
+    if header.profile and header.mcp_server:
+        raise invalid("profile: a profile describes built-in tools; leave it or mcp_server empty")
+    profile = profile_named(header.profile)
+
+    tools, warnings = [], []
+    for index, sent in enumerate(body.tools or [pb.Tool(name=name) for name in profile.tools]):
+        _check_name(f"tools[{index}].name", header.mcp_server, sent.name)
+        tools.append(tool := build_tool(profile.filled_in(sent), header, profile))
+        if len(sent.description) > _MAX_DESCRIPTION and not tool.mcp_server + tool.provider_json:
+            message = (
+                f"The description of {tool.name} was cut to {_MAX_DESCRIPTION} characters. "
+                "Shorten it, or send the whole definition as api_json."
+            )
+            warnings.append(pb.Warning(code="DESCRIPTION_CUT", message=message, subject=tool.name))
+    description = body.description[:_MAX_DESCRIPTION]
+    return Toolset(toolset_key(header), header.mcp_server, description, (*tools,), (*warnings,))
+
+
+def build_tool(sent: pb.Tool, header: pb.Toolset, profile: Profile) -> Tool:
+    server = header.mcp_server
+    name = names.callable_name(server, sent.name)
+    description = sent.description[:_MAX_DESCRIPTION]
+    definition = _definition(sent, server)
+    tokens = estimate_tokens(
+        definition.get("provider_json") or name + description + definition.get("schema_json", "")
+    )
+    traits = _traits(sent)
+    flags = {_flag(sent, "always_load"), _flag(header, "always_load")} - {None}
+    return Tool(
+        name=name,
+        source_name=sent.name,
+        mcp_server=server,
+        spellings=_spellings(server, sent.name, name),
+        server_spellings=server_spellings(server),
+        description=description,
+        search_hint=sent.search_hint[:_MAX_DESCRIPTION],
+        always_load=all(flags) if flags else None,
+        should_defer=_flag(sent, "should_defer"),
+        checked_at_run_time=sent.name in profile.checked_at_run_time,
+        lacks_schema=sent.name in profile.tools and not (sent.input_schema_json or sent.api_json),
+        traits=traits,
+        estimated_tokens=tokens,
+        summary=pb.ToolDecision(
+            name=name,
+            mcp_server=server,
+            source_name=sent.name,
+            traits=traits,
+            estimated_tokens=tokens,
+        ).SerializeToString(),
+        **definition,
+    )
+
+
+def server_spellings(server: str) -> tuple[str, ...]:
+    forms = dict.fromkeys([server, names.clean(server)] if server else [])
+    return tuple(names.MCP_PREFIX + form for form in forms)
+
+
+def _spellings(server: str, source_name: str, name: str) -> tuple[str, ...]:
+    spelled = names.spelled(server, source_name)
+    return tuple(dict.fromkeys([name, spelled, names.clean(spelled)]))
+
+
+def _check_name(field: str, server: str, name: str) -> None:
+    limits.NAME.check(field, len(name))
+    if not name:
+        raise invalid(f"{field}: is empty; give each tool a name")
+    if not server and names.clean(name).startswith(names.MCP_PREFIX):
+        raise invalid(
+            f"{field}: the built-in name {quoted(name)} starts with mcp__; "
+            "send it without the prefix, in a toolset that has mcp_server set"
+        )
+
+
+def _definition(sent: pb.Tool, server: str) -> dict[str, str]:
+    """The fields of a Tool that say what is sent to an API, or why nothing can be."""
+    provider_defined = bool(sent.api_json) and not server
+    try:
+        if provider_defined:
+            return {"provider_json": to_json(schemas.parse_object(sent.api_json))}
+        schema = schemas.repaired_schema(sent.input_schema_json)
+    except schemas.Unusable as flaw:
+        return {"flaw": f"its {'api_json' if provider_defined else 'input schema'} {flaw}"}
+    fields = {"schema_json": to_json(schema)}
+    if (rejected := schemas.property_that_anthropic_rejects(schema)) is not None:
+        fields["anthropic_flaw"] = f"Anthropic rejects its property name {quoted(rejected, 80)}"
+    return fields
+
+
+def _traits(sent: pb.Tool) -> pb.Traits:
+    if not sent.HasField("traits"):
+        return _DEFAULT_TRAITS
+    traits = pb.Traits()
+    traits.CopyFrom(_DEFAULT_TRAITS)
+    traits.MergeFrom(sent.traits)
+    return traits
+
+
+def _flag(message: Any, field: str) -> bool | None:
+    return bool(getattr(message, field)) if message.HasField(field) else None
