@@ -1,0 +1,89 @@
+// One turn of an agent: resolve, answer the model's search, and resolve again.
+import { promisify } from "node:util";
+import { type CallOptions, Metadata, credentials, type requestCallback } from "@grpc/grpc-js";
+import {
+  Api,
+  ErrorReason,
+  type ResolveToolsResponse,
+  Session,
+  ToolSearchRequest,
+  type ToolSearchResponse,
+  ToolServiceClient,
+  ToolState,
+  errorReason,
+} from "toolcrib";
+
+const crib = new ToolServiceClient(
+  process.env.TOOLCRIB_SERVER || "127.0.0.1:7878",
+  credentials.createInsecure(), // For a service with TLS: credentials.createSsl()
+  { "grpc.max_receive_message_length": 32 << 20 },
+);
+const metadata = new Metadata();
+if (process.env.TOOLCRIB_TOKEN) {
+  metadata.set("authorization", `Bearer ${process.env.TOOLCRIB_TOKEN}`);
+}
+
+const inputSchemaJson = '{"type":"object","properties":{"title":{"type":"string"}}}';
+const session = Session.create({
+  id: crypto.randomUUID(),
+  client: "example",
+  model: { api: Api.ANTHROPIC },
+  toolsets: [
+    {
+      mcpServer: "tracker",
+      tools: [
+        { name: "create_issue", description: "Report a bug", inputSchemaJson },
+        { name: "plan_sprint", description: "Schedule the next two weeks", inputSchemaJson },
+      ],
+    },
+  ],
+});
+let last: ResolveToolsResponse | undefined;
+
+/** Sends digests in place of tools once it has them, and the tools if the service forgot them. */
+async function call<Request, Reply>(
+  rpc: (request: Request, md: Metadata, options: CallOptions, done: requestCallback<Reply>) => void,
+  request: (session: Session) => Request,
+): Promise<Reply> {
+  const send = async (session: Session) => {
+    const options = { deadline: Date.now() + 10_000 };
+    return (await promisify(rpc).call(crib, request(session), metadata, options))!;
+  };
+  const digests = last?.toolsetDigests;
+  if (!digests) return send(session);
+  const toolsets = session.toolsets.map((set, i) => ({ ...set, tools: [], digest: digests[i] }));
+  try {
+    return await send({ ...session, toolsets });
+  } catch (error) {
+    if (errorReason(error) !== ErrorReason.UNKNOWN_TOOLSET) throw error;
+    console.log("resending the tools");
+    return send(session);
+  }
+}
+
+async function resolve(): Promise<void> {
+  const ifNoneMatch = last?.etag ?? "";
+  const reply: ResolveToolsResponse = await call(crib.resolveTools, (session) => ({
+    session,
+    ifNoneMatch,
+  }));
+  if (!reply.notModified) last = reply;
+  // A real agent now puts last.apiToolsJson and last.deferredListing into its model request.
+  console.log(last!.tools.map((tool) => `${tool.name}=${ToolState[tool.state]}`).join(" "));
+}
+
+async function search(query: string): Promise<void> {
+  const reply: ToolSearchResponse = await call(crib.toolSearch, (session) =>
+    ToolSearchRequest.create({ session, query, callId: "toolu_1" }),
+  );
+  // A real agent now gives reply.apiResultJson to the model.
+  for (const { name } of reply.matches) {
+    console.log(`found ${name}`);
+    if (!session.fetchedTools.includes(name)) session.fetchedTools.push(name);
+  }
+}
+
+await resolve();
+await search("report a bug");
+await resolve();
+crib.close();
