@@ -1,0 +1,114 @@
+"""Runs a policy's test case, and says how the reply differs from what the case expects."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+
+from toolcrib._errors import ToolcribError
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_cli.connection import Service
+from toolcrib_cli.files.cases import Case, ExpectOfResolve, ExpectOfSearch, Reply
+from toolcrib_cli.searching import search_when_embedded
+from toolcrib_cli.states import rule_name
+
+_LEGAL_NAME = re.compile("[A-Za-z0-9_-]{1,64}")
+
+
+def run_case(service: Service, case: Case) -> list[str]:
+    """What is wrong. Nothing, for a case that passes."""
+    reply: Reply
+    try:
+        if isinstance(case.request, pb.ToolSearchRequest):
+            reply = search_when_embedded(service, case.request)
+        else:
+            reply = service.tools.ResolveTools(case.request)
+    except ToolcribError as error:
+        return [f"the service refused the case: {error}"]
+    return list(_differences(case, reply))
+
+
+def _differences(case: Case, reply: Any) -> Iterator[str]:
+    expect, found, wanted = case.expect, _as_json(reply), _as_json(case.fields)
+    if isinstance(expect, ExpectOfSearch):
+        yield from _of_search(expect, reply)
+    if isinstance(expect, ExpectOfResolve):
+        yield from _of_states(expect, reply)
+        yield from _of_payload(expect, reply)
+    warnings = [f"{warning.subject}: {warning.message}" for warning in reply.warnings]
+    yield from _mentions("warnings", expect.warnings, warnings)
+    for text in expect.absent:
+        if holder := next((each for each in _texts(found) if text in each), None):
+            yield f"absent: {text} occurs in {_shown(holder)}"
+    for key in expect.model_extra or ():
+        if found[key] != wanted[key]:
+            yield _unequal(key, wanted[key], found[key])
+
+
+def _of_search(expect: ExpectOfSearch, reply: pb.ToolSearchResponse) -> Iterator[str]:
+    names = [match.name for match in reply.matches]
+    if expect.matches is not None and names != expect.matches:
+        yield _unequal("matches", expect.matches, names)
+    if expect.first is not None and names[:1] != [expect.first]:
+        yield _unequal("first", expect.first, names)
+    yield from _mentions("notes", expect.notes, list(reply.notes))
+
+
+def _of_states(expect: ExpectOfResolve, reply: pb.ResolveToolsResponse) -> Iterator[str]:
+    tools = {tool.name: tool for tool in reply.tools}
+    for name, wanted in expect.states.items():
+        if (tool := tools.get(name)) is None:
+            yield f"states: expected {name} to be {wanted}, but the session has no such tool"
+        elif (state := pb.ToolState.Name(tool.state).removeprefix("TOOL_STATE_")) != wanted:
+            why = ": ".join(filter(None, [rule_name(tool.rule), tool.detail]))
+            yield f"states: expected {name} to be {wanted}, but it is {state} ({why})"
+
+
+def _of_payload(expect: ExpectOfResolve, reply: pb.ResolveToolsResponse) -> Iterator[str]:
+    if expect.api_tools is None and not expect.declared:
+        return
+    if not reply.api_tools_json:
+        yield "there is no payload to check: the session needs a model.api"
+        return
+    # Chat nests a name, and a provider's own tool may have only a type.
+    tools = [tool.get("function", tool) for tool in json.loads(reply.api_tools_json)]
+    names = [tool.get("name") or tool.get("type", "") for tool in tools]
+    if expect.api_tools is not None:
+        if len(names) != expect.api_tools:
+            yield _unequal("apiTools", expect.api_tools, len(names))
+        if len(set(names)) < len(names) or not all(map(_LEGAL_NAME.fullmatch, names)):
+            yield f"apiTools: the names are not distinct and legal: {_shown(names)}"
+    for name in expect.declared:
+        if name not in names:
+            yield f"declared: the payload has no {name}"
+
+
+def _mentions(key: str, wanted: list[str] | None, found: list[str]) -> Iterator[str]:
+    if wanted == [] and found:
+        yield _unequal(key, wanted, found)
+    for text in wanted or ():
+        if not any(text in each for each in found):
+            yield f"{key}: {text} is not in {_shown(found)}"
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
+
+
+def _as_json(reply: Reply) -> dict[str, Any]:
+    return MessageToDict(reply, always_print_fields_with_no_presence=True)
+
+
+def _unequal(key: str, wanted: Any, found: Any) -> str:
+    return f"{key}: expected {_shown(wanted)}, got {_shown(found)}"
+
+
+def _shown(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 400 else f"{text[:400]}..."

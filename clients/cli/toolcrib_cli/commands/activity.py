@@ -1,0 +1,203 @@
+"""`tools`, `sessions` and `usage`: what the decision log has seen."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
+
+from toolcrib.v1 import admin_pb2 as pb
+from toolcrib_cli import arguments
+from toolcrib_cli.arguments import Args, Parser
+from toolcrib_cli.connection import connect
+from toolcrib_cli.items import describe_labels
+from toolcrib_cli.states import (
+    LONG_CATALOG,
+    client_name,
+    saved,
+    search_mode,
+    server_name,
+    verdict_cell,
+)
+from toolcrib_cli.terminal import Cell, bar, clock, note, say, say_command, show, table
+
+_SAMPLED = "This is from the most recent part of the log, which holds more."
+
+
+def define_tools(parser: Parser) -> None:
+    parser.add_argument("pattern", metavar="PATTERN", nargs="?", help="such as mcp__git or '*sql*'")
+    parser.add_argument("--client", metavar="X", help="only this client's")
+    parser.add_argument("--all", action="store_true", help="list each tool, however many")
+    parser.set_defaults(run=_tools)
+
+
+def define_sessions(parser: Parser) -> None:
+    add = parser.add_argument
+    add("id", metavar="ID", nargs="?", help="show this session's resolutions, searches and calls")
+    add("--client", metavar="X", help="only this client's")
+    add("--limit", metavar="N", type=arguments.number(1, 1000), help="how many to list [20]")
+    parser.set_defaults(run=_sessions)
+
+
+def define_usage(parser: Parser) -> None:
+    parser.add_argument("--client", metavar="X", help="only this client's")
+    parser.set_defaults(run=_usage)
+
+
+def _tools(args: Args) -> None:
+    request = pb.ListToolsRequest(client=args.client, pattern=args.pattern)
+    with connect(args) as service:
+        show(args, service.admin.ListTools(request), partial(_print_tools, args))
+
+
+def _sessions(args: Args) -> None:
+    with connect(args) as service:
+        if args.id is None:
+            request = pb.ListSessionsRequest(client=args.client, limit=args.limit)
+            show(args, service.admin.ListSessions(request), _print_sessions)
+        else:
+            one = pb.GetSessionRequest(session_id=args.id, client=args.client)
+            show(args, service.admin.GetSession(one), _print_story)
+
+
+def _usage(args: Args) -> None:
+    with connect(args) as service:
+        show(args, service.admin.GetUsage(pb.GetUsageRequest(client=args.client)), _print_usage)
+
+
+def _print_tools(args: Args, reply: pb.ListToolsResponse) -> None:
+    if not reply.tools:
+        say(f"The log has no {'such ' if args.pattern or args.client else ''}tools.")
+    elif args.all or args.pattern or len(reply.tools) <= LONG_CATALOG:
+        rows = [(tool.name, *_seen([tool])) for tool in reply.tools]
+        table(["tool", "est. tokens", "last seen", "clients"], rows)
+    else:
+        groups = groupby(reply.tools, lambda tool: tool.mcp_server)
+        servers = {server_name(server): list(tools) for server, tools in groups}
+        table(
+            ["server", "tools", "est. tokens", "last seen", "clients"],
+            [(server, len(tools), *_seen(tools)) for server, tools in servers.items()],
+        )
+        note(
+            f"Add --all, or a pattern such as mcp__SERVER, to list the {len(reply.tools):,} tools."
+        )
+    if reply.sampled:
+        note(_SAMPLED)
+
+
+def _seen(tools: Sequence[pb.SeenTool]) -> list[Cell]:
+    clients = {client_name(client) for tool in tools for client in tool.clients}
+    latest = max((tool.last_seen for tool in tools), key=lambda time: time.seconds)
+    return [sum(tool.estimated_tokens for tool in tools), clock(latest), ", ".join(sorted(clients))]
+
+
+def _print_sessions(reply: pb.ListSessionsResponse) -> None:
+    if not reply.sessions:
+        say("The log has no such sessions. A session needs an id to be listed.")
+        return
+    table(
+        ["session", "client", "last seen", "calls", "facts"],
+        [
+            (
+                session.id,
+                client_name(session.client),
+                clock(session.last_seen),
+                session.resolutions + session.searches + session.checks,
+                _facts(session),
+            )
+            for session in reply.sessions
+        ],
+    )
+
+
+def _facts(session: pb.SessionSummary) -> str:
+    facts = [
+        session.kind and f"kind {session.kind}",
+        session.entry_point and f"entry point {session.entry_point}",
+        describe_labels(session.labels),
+    ]
+    return ", ".join(filter(None, facts))
+
+
+def _print_story(reply: pb.GetSessionResponse) -> None:
+    session = reply.session
+    facts = filter(None, [f"client {client_name(session.client)}", _facts(session)])
+    say(f"Session {session.id}: {', '.join(facts)}", "bold")
+    table(
+        ["time", "revision", "call", "outcome"],
+        [(clock(event.time), str(event.policy_revision), *_call(event)) for event in reply.events],
+    )
+
+
+def _call(event: pb.SessionEvent) -> tuple[str, str]:
+    match event.WhichOneof("call"):
+        case "search":
+            query = f'"{event.search.query}" ' if event.search.query else ""
+            return "search", f"{query}found {', '.join(event.search.matches) or 'nothing'}"
+        case "check":
+            check = event.check
+            return "check", f"{verdict_cell(check.verdict).text} {check.name}: {check.reason}"
+        case _:
+            made = event.resolve
+            return "resolve", (
+                f"{made.loaded} loaded, {made.deferred} deferred, {made.fetched} fetched, "
+                f"{made.hidden} hidden; search {search_mode(made.search_reason)}; "
+                f"an estimated {made.estimated_tokens:,} tokens"
+            )
+
+
+def _print_usage(reply: pb.GetUsageResponse) -> None:
+    if not reply.clients:
+        say("The log has no such sessions.")
+        return
+    say("Estimated tokens per request", "bold")
+    table(
+        ["client", "sessions", "sent", "if all loaded", "saved"],
+        [
+            (
+                client_name(usage.client),
+                usage.sessions,
+                usage.estimated_tokens,
+                usage.estimated_tokens_if_all_loaded,
+                bar(saved(usage.estimated_tokens, usage.estimated_tokens_if_all_loaded)),
+            )
+            for usage in reply.clients
+        ],
+    )
+    _print_advice("Deferred, but most sessions fetch them", "fetched by", reply.often_fetched)
+    _print_advice("Loaded, but no session calls them", "", reply.never_called)
+    if reply.empty_searches:
+        say()
+        say("Searches that found nothing", "bold")
+        table(
+            ["times", "clients", "query"],
+            [
+                (search.count, ", ".join(map(client_name, search.clients)), search.query)
+                for search in reply.empty_searches
+            ],
+        )
+        say("If a tool should have matched, give it those words:")
+        say_command("toolcrib alias add TOOL WORD...")
+    if reply.sampled:
+        note(_SAMPLED)
+
+
+def _print_advice(title: str, share: str, advice: Sequence[pb.ToolAdvice]) -> None:
+    if not advice:
+        return
+    say()
+    say(title, "bold")
+    table(
+        ["tool", "client", "est. tokens", "sessions", share],
+        [
+            (
+                row.tool,
+                client_name(row.client),
+                row.estimated_tokens,
+                row.sessions,
+                share and bar(row.sessions_using / row.sessions),
+            )
+            for row in advice
+        ],
+    )
+    say(f"To change {'them' if len(advice) > 1 else 'it'}:")
+    for command in dict.fromkeys(row.command for row in advice):
+        say_command(command)

@@ -1,0 +1,185 @@
+"""`resolve`, `search`, `check` and `explain`: what the service tells a session."""
+
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from toolcrib.v1 import admin_pb2
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_cli import arguments, states
+from toolcrib_cli.arguments import Args, Parser
+from toolcrib_cli.connection import connect
+from toolcrib_cli.searching import search_when_embedded
+from toolcrib_cli.session import add_session_flags, build_session, is_described
+from toolcrib_cli.terminal import Styled, clock, note, say, show, table, warn_all
+from toolcrib_cli.wording import count
+
+_STATES = pb.TOOL_STATE_LOADED, pb.TOOL_STATE_DEFERRED, pb.TOOL_STATE_FETCHED, pb.TOOL_STATE_HIDDEN
+# What decides a tool that nobody has said anything about.
+_USUAL_RULES = pb.RULE_MCP_TOOL, pb.RULE_SHOULD_DEFER, pb.RULE_SEARCH_OFF
+_MOST_EXCEPTIONS = 20
+
+_OUTCOMES = {
+    admin_pb2.STEP_OUTCOME_DECIDES: Styled("decides", "bold green"),
+    admin_pb2.STEP_OUTCOME_OVERRULED: Styled("overruled", "yellow"),
+}
+
+
+def define_resolve(parser: Parser) -> None:
+    parser.examples = "toolcrib resolve --mcp-config .mcp.json --kind bg"
+    parser.add_argument("--all", action="store_true", help="list each tool, however many")
+    add_session_flags(parser)
+    parser.set_defaults(run=_resolve)
+
+
+def define_search(parser: Parser) -> None:
+    parser.examples = "toolcrib search 'commit history' --mcp-config .mcp.json"
+    add = parser.add_argument
+    add("query", metavar="QUERY", nargs="+", help="words, '+name words' or select:A,B")
+    add("--max-results", metavar="N", type=arguments.number(1, 2**31 - 1), help="at most 50 [5]")
+    add_session_flags(parser)
+    parser.set_defaults(run=_search)
+
+
+def define_check(parser: Parser) -> None:
+    parser.examples = "toolcrib check Bash --settings .claude/settings.json"
+    parser.add_argument("tool", metavar="TOOL", help="as the model would call it")
+    add_session_flags(parser)
+    parser.set_defaults(run=_check)
+
+
+def define_explain(parser: Parser) -> None:
+    parser.examples = (
+        "toolcrib explain EnterWorktree --kind bg        # under today's policy\n"
+        "toolcrib explain Workflow --session-id run-17   # a logged session, as it was"
+    )
+    parser.add_argument("tool", metavar="TOOL", help="as the model or its source names it")
+    add_session_flags(parser)
+    parser.set_defaults(run=_explain)
+
+
+def _resolve(args: Args) -> None:
+    request = pb.ResolveToolsRequest(session=build_session(args))
+    with connect(args) as service:
+        show(args, service.tools.ResolveTools(request), partial(_print_resolution, args.all))
+
+
+def _search(args: Args) -> None:
+    query, session = " ".join(args.query), build_session(args)
+    request = pb.ToolSearchRequest(session=session, query=query, max_results=args.max_results)
+    with connect(args, embedding_model=arguments.embedding_model()) as service:
+        show(args, search_when_embedded(service, request), _print_matches)
+
+
+def _check(args: Args) -> None:
+    request = pb.CheckToolCallRequest(session=build_session(args), name=args.tool)
+    with connect(args) as service:
+        show(args, service.tools.CheckToolCall(request), _print_verdict)
+
+
+def _explain(args: Args) -> None:
+    request = admin_pb2.ExplainToolRequest(name=args.tool)
+    if args.session_id is not None and not is_described(args):
+        request.session_id, request.client = args.session_id, args.client or ""
+    else:
+        request.session.CopyFrom(build_session(args))
+    with connect(args) as service:
+        show(args, service.admin.ExplainTool(request), _print_steps)
+
+
+def _print_resolution(everything: bool, reply: pb.ResolveToolsResponse) -> None:
+    if len(reply.tools) > states.LONG_CATALOG and not everything:
+        _print_servers(reply.tools)
+    elif reply.tools:
+        _print_decisions(reply.tools)
+    say()
+    warn_all(reply.warnings)
+    tally = Counter(tool.state for tool in reply.tools)
+    parts = [
+        f"{tally[state]:,} {states.state_cell(state).text}" for state in _STATES if tally[state]
+    ]
+    say(
+        f"{count(len(reply.tools), 'tool')} at revision {reply.policy_revision}: "
+        f"{', '.join(parts) or 'none'}. Search is {states.search_mode(reply.search_reason)}."
+    )
+    if reply.pending_mcp_servers:
+        say(f"Still connecting: {', '.join(reply.pending_mcp_servers)}.")
+    sent, whole = reply.estimated_tokens, reply.estimated_tokens_if_all_loaded
+    gain = (
+        f"saves {whole - sent:,} ({states.saved(sent, whole):.0%})"
+        if sent < whole
+        else "saves none"
+    )
+    say(f"Estimated tokens per request: {sent:,} instead of {whole:,}, which {gain}.", "bold")
+
+
+def _print_decisions(tools: Iterable[pb.ToolDecision]) -> None:
+    rows = [
+        (tool.name, states.state_cell(tool.state), states.rule_name(tool.rule), tool.detail)
+        for tool in tools
+    ]
+    table(["tool", "state", "rule", "detail"], rows)
+
+
+def _print_servers(tools: Sequence[pb.ToolDecision]) -> None:
+    tallies: dict[str, Counter[int]] = defaultdict(Counter)
+    tokens: Counter[str] = Counter()
+    for tool in tools:
+        tallies[tool.mcp_server][tool.state] += 1
+        tokens[tool.mcp_server] += tool.estimated_tokens
+    table(
+        ["server", *(states.state_cell(state).text for state in _STATES), "est. tokens"],
+        [
+            (states.server_name(server), *(tally[state] for state in _STATES), tokens[server])
+            for server, tally in sorted(tallies.items())
+        ],
+    )
+    exceptions = [tool for tool in tools if tool.rule not in _USUAL_RULES]
+    if exceptions:
+        say()
+        _print_decisions(exceptions[:_MOST_EXCEPTIONS])
+    rest = len(tools) - len(exceptions[:_MOST_EXCEPTIONS])
+    say(f"Add --all to list the {'other ' if exceptions else ''}{rest:,} tools.", "dim")
+
+
+def _print_matches(reply: pb.ToolSearchResponse) -> None:
+    if reply.matches:
+        rows = [(Styled(match.name, "bold"), _gist(match.description)) for match in reply.matches]
+        table(["tool", "description"], rows)
+    for text in reply.notes:
+        say(text)
+    if reply.pending_mcp_servers:
+        say(f"Still connecting: {', '.join(reply.pending_mcp_servers)}.")
+    warn_all(reply.warnings)
+    found = count(len(reply.matches), "match", "matches")
+    say(f"{found} among {count(reply.total_deferred_tools, 'deferred tool')}.", "dim")
+
+
+def _gist(description: str) -> str:
+    line = " ".join(description.split())
+    return line if len(line) <= 120 else f"{textwrap.wrap(line[:200], 117)[0]}..."
+
+
+def _print_verdict(reply: pb.CheckToolCallResponse) -> None:
+    verdict = states.verdict_cell(reply.verdict)
+    say(reply.reason, verdict.style, lead=f"{verdict.text}: ")
+    for kind in "deny", "ask", "allow":
+        if rules := getattr(reply.input_rules, kind):
+            say(f"By its input, for the client to apply: {kind} {', '.join(rules)}")
+
+
+def _print_steps(reply: admin_pb2.ExplainToolResponse) -> None:
+    if reply.steps:
+        rows = [
+            (step.title, _OUTCOMES.get(step.outcome, Styled("no", "dim")), step.reason)
+            for step in reply.steps
+        ]
+        table(["rule", "applies", "why"], rows)
+        say()
+    say(reply.summary, "bold")
+    if reply.HasField("time"):
+        note(
+            f"As of the session's last call, {clock(reply.time)}, at revision "
+            f"{reply.policy_revision}. The latest is {reply.latest_revision}."
+        )

@@ -1,0 +1,152 @@
+"""`policy`: the policy as a file, its tests, and its history."""
+
+import sys
+
+from toolcrib._errors import ToolcribError
+from toolcrib.v1 import admin_pb2 as pb
+from toolcrib.v1.tools_pb2 import ToolSearchRequest
+from toolcrib_cli import arguments
+from toolcrib_cli.arguments import Args, Parser, add_subcommands
+from toolcrib_cli.checking import run_case
+from toolcrib_cli.connection import connect, connect_privately, is_named
+from toolcrib_cli.editing import add_edit_flags, submit
+from toolcrib_cli.failure import Failure
+from toolcrib_cli.files.cases import read_cases
+from toolcrib_cli.files.policy import format_policy, read_policy
+from toolcrib_cli.items import print_changes
+from toolcrib_cli.terminal import clock, note, print_json, say, show, table
+from toolcrib_cli.wording import count
+
+
+def define_policy(parser: Parser) -> None:
+    parser.examples = (
+        "toolcrib policy export > policy.yaml\n"
+        "toolcrib policy test cases.yaml --policy policy.yaml\n"
+        "toolcrib policy apply policy.yaml --dry-run"
+    )
+    add_command = add_subcommands(parser)
+    file, revision = arguments.file, arguments.revision
+
+    add = add_command("export", "print the policy as YAML", _export).add_argument
+    add("--revision", metavar="N", type=revision, help="as it was then [the latest]")
+
+    command = add_command("apply", "make a file the whole policy, in one revision", _apply)
+    command.add_argument("file", metavar="FILE", type=file, help="as `policy export` writes it")
+    add_edit_flags(command, guards_hides=True)
+
+    command = add_command("test", "run your own cases, with no server needed", _test)
+    command.add_argument("file", metavar="FILE", type=file, help="the cases, in YAML")
+    command.add_argument(
+        "--policy",
+        metavar="FILE",
+        type=file,
+        help="the policy to test [that of --server or --db, or else a new database's]",
+    )
+    arguments.add_embedding_model(command)
+
+    add = add_command("log", "list the revisions, newest first", _log).add_argument
+    add("--limit", metavar="N", type=arguments.number(1, 1000), help="how many [20]")
+    add("--before", metavar="N", type=revision, help="only revisions below this one")
+
+    add = add_command("diff", "show what changed between two revisions", _diff).add_argument
+    add("start", metavar="A", type=revision, help="from this revision")
+    add("end", metavar="B", type=revision, nargs="?", help="to this one [the latest]")
+
+    for command in (
+        add_command("revert", "undo one revision, and keep the later ones", _revert),
+        add_command("rollback", "return to the policy of a revision", _rollback),
+    ):
+        command.add_argument("number", metavar="N", type=revision, help="from `policy log`")
+        add_edit_flags(command, guards_hides=True)
+
+
+def _export(args: Args) -> None:
+    with connect(args) as service:
+        show(
+            args, service.admin.GetPolicy(pb.GetPolicyRequest(revision=args.revision)), _print_yaml
+        )
+
+
+def _apply(args: Args) -> None:
+    submit(args, [pb.Edit(replace=read_policy(args.file))])
+
+
+def _revert(args: Args) -> None:
+    submit(args, [pb.Edit(revert=args.number)])
+
+
+def _rollback(args: Args) -> None:
+    submit(args, [pb.Edit(rollback=args.number)])
+
+
+def _log(args: Args) -> None:
+    request = pb.ListRevisionsRequest(limit=args.limit, before=args.before)
+    with connect(args) as service:
+        show(args, service.admin.ListRevisions(request), _print_log)
+
+
+def _diff(args: Args) -> None:
+    request = pb.DiffRevisionsRequest(from_revision=args.start, to_revision=args.end)
+    with connect(args) as service:
+        show(args, service.admin.DiffRevisions(request), _print_diff)
+
+
+def _test(args: Args) -> None:
+    """Always on a private copy, so that no case reaches a real decision log."""
+    cases = read_cases(args.file)
+    policy, source = _policy_under_test(args)
+    searches = any(isinstance(case.request, ToolSearchRequest) for case in cases)
+    with connect_privately(None, args.embedding_model if searches else "none") as service:
+        if policy is not None:
+            try:
+                service.admin.EditPolicy(pb.EditPolicyRequest(edits=[pb.Edit(replace=policy)]))
+            except ToolcribError as error:
+                raise Failure(f"{source}: {error}") from None
+        results = [(case.name, run_case(service, case)) for case in cases]
+    if args.json:
+        rows = [{"name": name, "passed": not found, "problems": found} for name, found in results]
+        print_json({"cases": rows})
+    else:
+        _print_results(results)
+    if failed := sum(bool(problems) for _, problems in results):
+        raise Failure(f"{failed} of {count(len(cases), 'case')} failed on {source}")
+    if not args.json:
+        say(f"{count(len(cases), 'case')} passed on {source}.", "bold")
+
+
+def _policy_under_test(args: Args) -> tuple[pb.Policy | None, str]:
+    if args.policy:
+        return read_policy(args.policy), str(args.policy)
+    if not is_named(args):
+        return None, "the policy of a new database"
+    with connect(args) as service:
+        reply = service.admin.GetPolicy(pb.GetPolicyRequest())
+    return reply.policy, f"revision {reply.revision}"
+
+
+def _print_results(results: list[tuple[str, list[str]]]) -> None:
+    for name, problems in results:
+        say(name, "red" if problems else "green", lead="FAIL  " if problems else "ok    ")
+        for problem in problems:
+            say(problem, lead=" " * 8)
+
+
+def _print_yaml(reply: pb.GetPolicyResponse) -> None:
+    # As bytes: the file must not depend on the locale.
+    sys.stdout.buffer.write(format_policy(reply.policy).encode())
+
+
+def _print_log(reply: pb.ListRevisionsResponse) -> None:
+    if not reply.revisions:
+        say("There are no such revisions.")
+        return
+    rows = [(str(r.number), clock(r.time), r.author, r.message) for r in reply.revisions]
+    table(["revision", "time", "author", "message"], rows)
+    if (oldest := reply.revisions[-1].number) > 1:
+        note(f"For older ones, add --before {oldest}.")
+
+
+def _print_diff(reply: pb.DiffRevisionsResponse) -> None:
+    print_changes(reply.changes)
+    changes = count(len(reply.changes), "change")
+    say(f"{changes} from revision {reply.from_revision} to {reply.to_revision}.", "bold")

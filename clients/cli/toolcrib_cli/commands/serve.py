@@ -1,0 +1,84 @@
+"""`serve` and `db`: the commands that are not clients of the service."""
+
+from toolcrib_cli import arguments, local
+from toolcrib_cli.arguments import Args, Parser, add_subcommands
+from toolcrib_cli.failure import WrongUsage
+from toolcrib_cli.terminal import print_json, say
+
+
+def define_serve(parser: Parser) -> None:
+    parser.examples = (
+        "toolcrib serve\n"
+        "toolcrib serve --db postgresql://db/toolcrib --listen 0.0.0.0:7878 \\\n"
+        "    --tls-cert cert.pem --tls-key key.pem"
+    )
+    add = parser.add_argument
+    add("--listen", metavar="HOST:PORT", help="port 0 takes a free one [127.0.0.1:7878]")
+    add("--workers", metavar="N", type=arguments.number(1, 256), help="how many processes [1]")
+    add("--auth", choices=["none", "tokens"], help="[none on loopback, tokens elsewhere]")
+    add("--tls-cert", metavar="FILE", type=arguments.file, help="the certificate chain, in PEM")
+    add("--tls-key", metavar="FILE", type=arguments.file, help="its private key, in PEM")
+    add("--plaintext", action="store_true", help="serve beyond loopback without TLS")
+    add(
+        "--max-stale",
+        metavar="SECONDS",
+        type=arguments.seconds,
+        help="how long to go on answering without the database [300]",
+    )
+    arguments.add_embedding_model(parser)
+    add("--decision-log", choices=["on", "no-queries", "off"], help="what to record [on]")
+    add("--metrics-listen", metavar="HOST:PORT", help="serve Prometheus metrics there")
+    add("--log-format", choices=["text", "json"], help="[text on a terminal, json elsewhere]")
+    parser.set_defaults(run=_serve)
+
+
+def define_db(parser: Parser) -> None:
+    add_command = add_subcommands(parser)
+    add_command("upgrade", "make the database, or bring it to this release's version", _upgrade)
+    add_command("current", "show the database's version", _current)
+
+
+def _serve(args: Args) -> None:
+    if args.server:
+        raise WrongUsage("--server is for clients; `serve` takes its address as --listen")
+    if args.token:
+        raise WrongUsage("--token is for clients; `serve` asks for tokens with --auth tokens")
+    local.serve(
+        db=local.database(args),
+        listen=args.listen,
+        workers=args.workers,
+        auth=args.auth,
+        tls_cert=args.tls_cert,
+        tls_key=args.tls_key,
+        plaintext=args.plaintext,
+        max_stale=args.max_stale,
+        embedding_model=args.embedding_model,
+        decision_log=args.decision_log,
+        metrics_listen=args.metrics_listen,
+        log_format=args.log_format or ("json" if args.json else None),
+    )
+
+
+def _upgrade(args: Args) -> None:
+    version = local.upgrade(_database(args))
+    _print_version(args, version, version)
+
+
+def _current(args: Args) -> None:
+    _print_version(args, *local.versions(_database(args)))
+
+
+def _database(args: Args) -> str | None:
+    if args.server:
+        raise WrongUsage("`db` opens the database itself; give --db in place of --server")
+    return local.database(args)
+
+
+def _print_version(args: Args, current: str | None, release: str) -> None:
+    if args.json:
+        print_json({"current": current, "release": release})
+    elif current == release:
+        say(f"The database is up to date, at version {current}.")
+    else:
+        state = f"at version {current}" if current else "not set up"
+        say(f"The database is {state}. This release's version is {release}.")

@@ -1,0 +1,76 @@
+"""`token`: who may call the service."""
+
+from collections.abc import Iterable
+
+from toolcrib.v1 import admin_pb2 as pb
+from toolcrib_cli import arguments
+from toolcrib_cli.arguments import Args, Parser, add_subcommands
+from toolcrib_cli.connection import connect
+from toolcrib_cli.terminal import clock, note, say, show, table
+from toolcrib_cli.wording import count
+
+
+def define_token(parser: Parser) -> None:
+    parser.examples = "toolcrib --db policy.db token create root --role admin   # the first one"
+    add_command = add_subcommands(parser)
+    add = add_command("create", "create a token and print it, once", _create).add_argument
+    add("name", metavar="NAME", help="who holds it: a client's name, or the author of edits")
+    add(
+        "--role",
+        choices=["client", "viewer", "admin"],
+        required=True,
+        help="a client gets decisions, a viewer also reads, and an admin also edits",
+    )
+    add("--rotate", action="store_true", help="add a second token of that name, to replace one")
+
+    add_command("list", "show the tokens, without their secrets", _list)
+
+    add = add_command("revoke", "revoke the tokens of a name", _revoke).add_argument
+    add("name", metavar="NAME", help="as `token list` shows it")
+    add("--id", type=arguments.nonblank, help="only this one of them")
+
+
+def _create(args: Args) -> None:
+    role = pb.Role.Value(f"ROLE_{args.role.upper()}")
+    request = pb.CreateTokenRequest(name=args.name, role=role, rotate=args.rotate)
+    with connect(args) as service:
+        show(args, service.admin.CreateToken(request), _print_secret)
+
+
+def _list(args: Args) -> None:
+    with connect(args) as service:
+        show(args, service.admin.ListTokens(pb.ListTokensRequest()), _print_list)
+
+
+def _revoke(args: Args) -> None:
+    request = pb.RevokeTokenRequest(name=args.name, id=args.id)
+    with connect(args) as service:
+        show(args, service.admin.RevokeToken(request), _print_revoked)
+
+
+def _print_secret(reply: pb.CreateTokenResponse) -> None:
+    token = reply.token
+    note(f"Created the {_role(token)} token {token.name} (id {token.id}). It is shown only once:")
+    # Alone on stdout, for TOKEN=$(toolcrib token create ...).
+    say(reply.secret)
+
+
+def _print_list(reply: pb.ListTokensResponse) -> None:
+    if reply.tokens:
+        _print_tokens(reply.tokens)
+    else:
+        say("There are no tokens.")
+
+
+def _print_revoked(reply: pb.RevokeTokenResponse) -> None:
+    _print_tokens(reply.revoked)
+    say(f"Revoked {count(len(reply.revoked), 'token')}.", "bold")
+
+
+def _print_tokens(tokens: Iterable[pb.Token]) -> None:
+    rows = [(token.name, _role(token), token.id, clock(token.created)) for token in tokens]
+    table(["name", "role", "id", "created"], rows)
+
+
+def _role(token: pb.Token) -> str:
+    return pb.Role.Name(token.role).removeprefix("ROLE_").lower()

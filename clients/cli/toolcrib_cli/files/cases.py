@@ -1,0 +1,90 @@
+"""The cases that `policy test` runs: a session, perhaps a search, and what to expect."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_cli.failure import Failure
+from toolcrib_cli.files.documents import Strict, parse_message, parse_shape, read_yaml
+from toolcrib_cli.wording import did_you_mean
+
+Reply = pb.ResolveToolsResponse | pb.ToolSearchResponse
+
+
+class Expect(Strict):
+    """Any other key is a field of the reply. A check that could not fail is refused."""
+
+    model_config = ConfigDict(extra="allow")
+
+    warnings: list[str] | None = None
+    absent: list[str] = Field([], min_length=1)
+
+
+class ExpectOfSearch(Expect):
+    matches: list[str] | None = None
+    first: str | None = None
+    notes: list[str] | None = None
+
+
+class ExpectOfResolve(Expect):
+    states: dict[str, Literal["LOADED", "DEFERRED", "FETCHED", "HIDDEN"]] = Field({}, min_length=1)
+    api_tools: int | None = Field(None, alias="apiTools")
+    declared: list[str] = Field([], min_length=1)
+
+
+class _Case(Strict):
+    name: str
+    session: dict[str, Any]
+    search: dict[str, Any] | None = None
+    expect: dict[str, Any] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    request: pb.ResolveToolsRequest | pb.ToolSearchRequest
+    expect: Expect
+    # The values of the other keys of `expect`.
+    fields: Reply
+
+
+def read_cases(path: Path) -> list[Case]:
+    entries = read_yaml(path)
+    if not isinstance(entries, list) or not entries:
+        raise Failure(f"{path} must be a list of cases, each with a name, a session and expect")
+    return [parse_case(entry, f"{path}: case {number}") for number, entry in enumerate(entries, 1)]
+
+
+def parse_case(entry: Any, where: str) -> Case:
+    if isinstance(entry, dict):
+        where += f" ({entry['name']})" if isinstance(entry.get("name"), str) else ""
+        if "admin" in entry:
+            raise Failure(f"{where}: admin is an unknown key; give the policy as --policy FILE")
+    case = parse_shape(entry, _Case, where)
+    session = parse_message(case.session, pb.Session(), f"{where}: session")
+    if case.search is None:
+        request = pb.ResolveToolsRequest(session=session)
+        expected = _expected(case.expect, ExpectOfResolve, pb.ResolveToolsResponse(), where)
+        return Case(case.name, request, *expected)
+    search = parse_message(case.search, pb.ToolSearchRequest(session=session), f"{where}: search")
+    expected = _expected(case.expect, ExpectOfSearch, pb.ToolSearchResponse(), where)
+    return Case(case.name, search, *expected)
+
+
+def _expected(
+    values: dict[str, Any], shape: type[Expect], reply: Reply, where: str
+) -> tuple[Expect, Reply]:
+    where += ": expect"
+    known = [field.alias or name for name, field in shape.model_fields.items()]
+    known += [field.json_name for field in reply.DESCRIPTOR.fields if field.json_name not in known]
+    for key, value in values.items():
+        if key not in known:
+            call = "with" if shape is ExpectOfSearch else "without"
+            raise Failure(f"{where}: {key} is unknown {call} a search; {did_you_mean(key, known)}")
+        if value is None:
+            raise Failure(f"{where}: {key} has no value")
+    expect = parse_shape(values, shape, where)
+    return expect, parse_message(expect.model_extra, reply, where)

@@ -1,0 +1,105 @@
+"""The `toolcrib` command: parses the line, runs one command, and turns failures into one line."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Collection, Sequence
+from importlib import import_module
+
+from toolcrib._errors import ToolcribError
+from toolcrib_cli.arguments import Parser, add_subcommands
+from toolcrib_cli.failure import Failure, WrongUsage
+from toolcrib_cli.wording import printable
+
+# Each command's file in commands/, where `define_<command>` adds its arguments, and its summary.
+COMMANDS = {
+    "serve": ("serve", "run the service"),
+    "resolve": ("decisions", "show which of a session's tools load, defer or hide"),
+    "search": ("decisions", "search a session's deferred tools, as a model would"),
+    "check": ("decisions", "say whether a call is allowed, asked about or denied"),
+    "explain": ("decisions", "show each rule, and what it made of one tool"),
+    "defer": ("lists", "edit the list of built-in tools to defer"),
+    "never-defer": ("lists", "edit the list of built-in tools that always load"),
+    "hook": ("hooks", "edit the hooks, which load, defer or hide any tool"),
+    "hide": ("hooks", "keep tools from being seen, found or called"),
+    "alias": ("aliases", "edit the extra words that find a tool"),
+    "policy": ("policy", "export, apply and test the policy; see and undo edits"),
+    "tools": ("activity", "list the tools that clients have lately sent"),
+    "sessions": ("activity", "list recent sessions, or tell one session's story"),
+    "usage": ("activity", "show the tokens saved, and where the policy fits badly"),
+    "token": ("tokens", "create, list and revoke access tokens"),
+    "db": ("serve", "show or upgrade the database's version"),
+    "completion": ("completion", "print a script that completes commands in a shell"),
+}
+
+_EXAMPLES = """\
+toolcrib serve                              # then, in another terminal:
+toolcrib resolve --mcp-config .mcp.json     # what would a model be sent?
+toolcrib hide mcp__git__git_reset           # change it
+toolcrib hook set --help                    # more on any command"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # gRPC would repeat a failure on stderr in its own words.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            _run(sys.argv[1:] if argv is None else argv)
+        finally:
+            sys.stdout.flush()
+    except Failure as failure:
+        return _report(str(failure), failure.exit_code)
+    except ToolcribError as error:
+        return _report(str(error), 1)
+    except KeyboardInterrupt:
+        return _report("interrupted", 130)
+    except BrokenPipeError:
+        # The reader has all it wants. Python would complain when it flushes the rest at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        subject = f"{error.filename}: " if error.filename else ""
+        return _report(subject + (error.strerror or str(error)), 1)
+    return 0
+
+
+def build_parser(wanted: Collection[str] = COMMANDS) -> Parser:
+    """Only the wanted commands are imported: gRPC alone takes longer than all of `--help`."""
+    parser = Parser(
+        prog="toolcrib",
+        usage="toolcrib [--server HOST:PORT | --db URL] [--token T] [--json] COMMAND ...",
+        description="Tells AI agents which tools to load, defer or hide.",
+        examples=_EXAMPLES,
+    )
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    add_command = add_subcommands(parser)
+    for name, (file, summary) in COMMANDS.items():
+        command = add_command(name, summary)
+        if name in wanted:
+            module = import_module(f"toolcrib_cli.commands.{file}")
+            getattr(module, f"define_{name.replace('-', '_')}")(command)
+    return parser
+
+
+def _run(argv: Sequence[str]) -> None:
+    for word in argv:
+        try:
+            word.encode()
+        except UnicodeEncodeError:
+            raise WrongUsage(f"the argument {word!a} is not UTF-8 text") from None
+    unset = argparse.Namespace(server=None, db=None, token=None, json=False)
+    args = build_parser(argv).parse_args(argv, unset)
+    if args.version:
+        from importlib.metadata import version
+
+        print("toolcrib", version("toolcrib"))
+    else:
+        args.run(args)
+
+
+def _report(message: str, exit_code: int) -> int:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    return exit_code

@@ -1,0 +1,69 @@
+"""What the service decided, in the words and colours that every command uses."""
+
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_cli.terminal import Styled
+
+# More tools than this are summed up by server. The built-in profile alone stays under it.
+LONG_CATALOG = 60
+
+_STATES = {
+    pb.TOOL_STATE_LOADED: Styled("loaded", "green"),
+    pb.TOOL_STATE_DEFERRED: Styled("deferred", "blue"),
+    pb.TOOL_STATE_FETCHED: Styled("fetched", "cyan"),
+    pb.TOOL_STATE_HIDDEN: Styled("hidden", "red"),
+}
+
+_RULES = {
+    pb.RULE_OVERRIDE: "override",
+    pb.RULE_ALWAYS_LOAD: "alwaysLoad",
+    pb.RULE_NEVER_DEFER: "never-defer",
+    pb.RULE_MCP_TOOL: "MCP tool",
+    pb.RULE_DEFER_LIST: "defer list",
+    pb.RULE_SHOULD_DEFER: "shouldDefer",
+    pb.RULE_SEARCH_OFF: "search off",
+    pb.RULE_DENIED: "denied",
+    pb.RULE_DISABLED: "disabled",
+    pb.RULE_SUBAGENT: "subagent",
+    pb.RULE_UNUSABLE: "unusable",
+}
+
+_SEARCH = {
+    pb.SEARCH_REASON_ON: "on",
+    pb.SEARCH_REASON_TOOL_HIDDEN: "off (ToolSearch is hidden)",
+    pb.SEARCH_REASON_TURNED_OFF: "off (ENABLE_TOOL_SEARCH says so)",
+    pb.SEARCH_REASON_GATEWAY_REJECTED: "off (the gateway rejected it)",
+    pb.SEARCH_REASON_BETAS_OFF: "off (experimental betas are disabled)",
+    pb.SEARCH_REASON_NOTHING_DEFERRED: "off (nothing is deferred)",
+    pb.SEARCH_REASON_FITS_WINDOW: "off (every tool fits in the window)",
+}
+
+_VERDICTS = {pb.VERDICT_ALLOW: Styled("allow", "green"), pb.VERDICT_ASK: Styled("ask", "yellow")}
+
+
+def state_cell(state: pb.ToolState.ValueType) -> Styled:
+    return _STATES.get(state, Styled("absent", "dim"))
+
+
+def rule_name(rule: pb.Rule.ValueType) -> str:
+    return _RULES.get(rule, f"rule {rule}")
+
+
+def search_mode(reason: pb.SearchReason.ValueType) -> str:
+    return _SEARCH.get(reason, "off")
+
+
+def verdict_cell(verdict: pb.Verdict.ValueType) -> Styled:
+    return _VERDICTS.get(verdict, Styled("deny", "red"))
+
+
+def client_name(client: str) -> str:
+    return client or "(unnamed)"
+
+
+def server_name(mcp_server: str) -> str:
+    return mcp_server or "(built-in)"
+
+
+def saved(tokens: int, tokens_if_all_loaded: int) -> float:
+    """The share that deferral saves. Below zero when ToolSearch costs more than it spares."""
+    return 1 - tokens / tokens_if_all_loaded if tokens_if_all_loaded else 0

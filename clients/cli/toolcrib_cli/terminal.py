@@ -1,0 +1,160 @@
+"""All that commands print. Text is never read as markup and never holds an escape sequence."""
+
+import json
+import os
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
+
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from toolcrib.v1.tools_pb2 import Warning
+from toolcrib_cli.arguments import Args
+from toolcrib_cli.wording import printable
+
+Reply = TypeVar("Reply", bound=Message)
+
+_GAP = 2
+_NARROWEST = 20
+
+
+class Styled(NamedTuple):
+    text: str
+    style: str = ""
+
+
+# Numbers are aligned to the right.
+Cell = str | int | Styled
+
+
+def show(args: Args, reply: Reply, for_people: Callable[[Reply], None]) -> None:
+    if args.json:
+        print_json(MessageToDict(reply, always_print_fields_with_no_presence=True))
+    else:
+        for_people(reply)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def say(text: str = "", style: str = "", *, lead: str = "", stderr: bool = False) -> None:
+    """One paragraph. `lead` starts it, and lines that wrap are indented as far."""
+    console = Console(stderr=stderr)
+    lines = _wrap(printable(text), _width(console), len(lead))
+    _write(console, Text(lead + lines, style))
+
+
+def say_command(command: str) -> None:
+    """Never wrapped, so that it can be copied."""
+    _write(Console(), Text(f"  {printable(command)}", "cyan"))
+
+
+def note(text: str) -> None:
+    say(text, "dim", stderr=True)
+
+
+def warn(text: str) -> None:
+    say(text, "yellow", lead="warning: ", stderr=True)
+
+
+def warn_all(warnings: Iterable[Warning]) -> None:
+    for warning in warnings:
+        named = warning.subject in warning.message
+        warn(warning.message if named else f"{warning.subject}: {warning.message}")
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    """Nothing is cut short. In a pipe, a row is a line. Columns with nothing in them are left out.
+
+    On a narrow terminal the last column wraps, and a cell too long for its column takes a line to
+    itself. Rich's own tables would fold or cut the names that people copy.
+    """
+    heading = [Styled(header.upper(), "bold") for header in headers]
+    columns = [column for column in zip(heading, *rows, strict=True) if any(column[1:])]
+    numeric = [isinstance(column[1], int) for column in columns]
+    cells = [[_styled(cell) for cell in column] for column in columns]
+    console = Console()
+    width = _width(console)
+    widths = _fit([max(cell_len(cell.text) for cell in column) for column in cells], width)
+    lines = [_row(row, widths, numeric, width) for row in zip(*cells, strict=True)]
+    _write(console, Text("\n").join(lines))
+
+
+def bar(share: float) -> Styled:
+    full, empty = "#." if Console().options.ascii_only else "█░"
+    filled = round(10 * min(max(share, 0), 1))
+    return Styled(f"{full * filled}{empty * (10 - filled)} {share:4.0%}", "cyan")
+
+
+def clock(time: Timestamp) -> str:
+    return f"{datetime.fromtimestamp(time.seconds):%Y-%m-%d %H:%M:%S}"
+
+
+@contextmanager
+def progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal and one line elsewhere. The result takes how many are done."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
+
+    console = Console(stderr=True)
+    if not console.is_interactive:
+        note(f"{doing}...")
+        yield lambda done: None
+        return
+    columns = SpinnerColumn(), doing, BarColumn(), MofNCompleteColumn()
+    with Progress(*columns, console=console, transient=True) as display:
+        task = display.add_task(doing, total=total)
+        yield lambda done: display.update(task, completed=done)
+
+
+def _styled(cell: Cell) -> Styled:
+    if isinstance(cell, int):
+        return Styled(f"{cell:,}")
+    text, style = cell if isinstance(cell, Styled) else (cell, "")
+    return Styled(printable(text), style)
+
+
+def _fit(widths: list[int], width: int | None) -> list[int]:
+    """Narrows the widest columns until the last one has room to wrap in."""
+    *fixed, last = widths
+    if width and fixed:
+        room = width - min(last, _NARROWEST) - _GAP * len(fixed)
+        while (excess := sum(fixed) - room) > 0 and (widest := max(fixed)) > _NARROWEST:
+            fixed[fixed.index(widest)] = max(widest - excess, _NARROWEST)
+    return [*fixed, last]
+
+
+def _row(row: Sequence[Styled], widths: list[int], numeric: list[bool], width: int | None) -> Text:
+    line, start = Text(), 0
+    for (text, style), room, right in zip(row[:-1], widths, numeric, strict=False):
+        start += room + _GAP
+        spare = room - cell_len(text)
+        line.append(text.rjust(room) if right else text, style)
+        line.append("\n" + " " * start if spare < 0 else " " * (_GAP + (0 if right else spare)))
+    text, style = row[-1]
+    line.append(text.rjust(widths[-1]) if numeric[-1] else _wrap(text, width, start), style)
+    line.rstrip()
+    return line
+
+
+def _wrap(text: str, width: int | None, indent: int) -> str:
+    if not width or cell_len(text) <= width - indent:
+        return text
+    room = max(width - indent, _NARROWEST)
+    lines = textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
+    return f"\n{' ' * indent}".join(lines)
+
+
+def _width(console: Console) -> int | None:
+    return console.width if console.is_terminal or "COLUMNS" in os.environ else None
+
+
+def _write(console: Console, text: Text) -> None:
+    console.print(text, soft_wrap=True)

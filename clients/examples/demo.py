@@ -1,0 +1,85 @@
+"""`make demo`: a tour of the `toolcrib` command, on three real MCP servers."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+
+MCP = "--mcp-config mcp.json"
+AGENT = f"--profile claude-code-2.1.304 {MCP} --client coder"
+
+TOUR = {
+    "What do three real MCP servers put into a model request?": [f"resolve {MCP}"],
+    "Beside a coding agent's built-in tools, the catalog is summed up by server.": [
+        f"resolve {AGENT} --session-id desk-1"
+    ],
+    "A background session loads EnterWorktree, and a remote trigger PushNotification.": [
+        f"resolve {AGENT} --session-id night-1 --kind bg",
+        f"resolve {AGENT} --session-id hook-1 --entry-point remote_trigger",
+    ],
+    "An admin hides a dangerous tool. The edit is first replayed on those sessions.": [
+        "hide mcp__git__git_reset -m 'It loses staged work'"
+    ],
+    "It holds from the next call, and every decision can be explained.": [
+        f"explain mcp__git__git_reset {MCP}"
+    ],
+    "The model finds a deferred tool when it needs one.": [
+        f"search 'show the commit history' --max-results 3 {AGENT}"
+    ],
+}
+
+console = Console(markup=False, highlight=False, soft_wrap=True)
+
+
+@contextmanager
+def service(folder: Path) -> Iterator[str]:
+    """Runs `toolcrib serve` on a new database and a free port, and gives its address."""
+    command = ["toolcrib", "serve", "--db", str(folder / "demo.db"), "--listen", "127.0.0.1:0"]
+    console.print(f"$ {shlex.join(command)} &", style="bold cyan")
+    log = folder / "serve.log"
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
+        try:
+            while not (found := re.search(r"listening.*?(127\.0\.0\.1:\d+)", log.read_text())):
+                if server.poll() is not None:
+                    sys.exit(f"The service did not start:\n{log.read_text()}")
+                time.sleep(0.05)
+            console.print(f"Listening on {found[1]}.")
+            yield found[1]
+        finally:
+            server.terminate()
+
+
+def run(line: str, server: str) -> None:
+    console.print(f"\n$ toolcrib {line}", style="bold cyan")
+    environment = os.environ | {"TOOLCRIB_SERVER": server}
+    command = ["toolcrib", *shlex.split(line)]
+    if subprocess.run(command, cwd=Path(__file__).parent, env=environment).returncode:
+        sys.exit("The demo stopped, because that command failed.")
+
+
+def main() -> None:
+    # toolcrib and the MCP servers are installed beside this Python.
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for name in "TOOLCRIB_TOKEN", "TOOLCRIB_TLS", "TOOLCRIB_TLS_CA":
+        os.environ.pop(name, None)
+    with tempfile.TemporaryDirectory() as folder, service(Path(folder)) as server:
+        for story, lines in TOUR.items():
+            console.print(f"\n# {story}", style="bold")
+            for line in lines:
+                run(line, server)
+    console.print("\nThe service and its database are gone. `make serve` starts one that lasts.")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)
