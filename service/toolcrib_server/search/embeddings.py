@@ -1,0 +1,151 @@
+"""Tools' vectors, made on a background thread and kept in the store."""
+
+import hashlib
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+import structlog
+from numpy.typing import NDArray
+
+from toolcrib_server.catalog.cache import Cache
+from toolcrib_server.catalog.inventory import Inventory
+from toolcrib_server.catalog.refusal import Refusal
+from toolcrib_server.catalog.tools import Toolset
+from toolcrib_server.search.backlog import Backlog
+from toolcrib_server.search.meaning import blend, texts_of
+
+if TYPE_CHECKING:
+    from toolcrib_server.search.encoder import Encoder
+
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+
+_CACHE_BYTES = 32 << 20
+_BACKLOG_BYTES = 48 << 20
+_TOOLS_IN_A_STEP = 32
+_RETRY_SECONDS = 300
+_CLOSE_SECONDS = 2
+_STORED_AS = np.dtype("<f2")
+
+_log = structlog.get_logger()
+
+
+class VectorStore(Protocol):
+    """Vectors by model and text, each named by a SHA-256 in hex. Both calls may raise Refusal."""
+
+    def load(self, model: str, hashes: Sequence[str]) -> Mapping[str, bytes]: ...
+
+    def save(self, model: str, vectors: Mapping[str, bytes]) -> None: ...
+
+
+class Embeddings:
+    """`model` is a name on Hugging Face, a folder, or None for no model."""
+
+    def __init__(self, model: str | None, store: VectorStore) -> None:
+        # None until the model is loaded. While that is under way, it is not `unavailable`.
+        self.encoder: Encoder | None = None
+        self.unavailable = model is None
+        self._model = model
+        self._store = store
+        self._store_is_down = False
+        self._vectors: Cache[Hashable, NDArray[np.int16]] = Cache(_CACHE_BYTES)
+        self._backlog = Backlog(_BACKLOG_BYTES)
+        self._closed = threading.Event()
+        # Held while the model's own code may run, which must not be when the interpreter exits.
+        self._working = threading.Lock()
+        if model is None:
+            _log.info("search ranks by words alone: the embedding model is turned off")
+        else:
+            threading.Thread(target=self._run, args=[model], name="embed", daemon=True).start()
+
+    def notice(self, inventory: Inventory) -> None:
+        """Has the tools that lack vectors embedded, and returns at once."""
+        if self._model is not None:
+            for toolset in inventory.toolsets:
+                if len(self.vectors(toolset)) < len(toolset.tools):
+                    self._backlog.offer(toolset, len(inventory.tools))
+
+    def vectors(self, toolset: Toolset) -> NDArray[np.int16]:
+        """A row for each of the toolset's first tools: as many as are embedded by now."""
+        rows = self._vectors.get(toolset.key)
+        return np.empty((0, 0), np.int16) if rows is None else rows
+
+    def close(self) -> None:
+        """Waits for the text in hand, but not for a download."""
+        self._closed.set()
+        self._backlog.close()
+        if self._working.acquire(timeout=_CLOSE_SECONDS):
+            self._working.release()
+
+    def _run(self, model: str) -> None:
+        while not self._closed.is_set():
+            try:
+                self._load(model)
+                self._work()
+            # The hub, the tokenizer and the runtime have no narrower class in common.
+            except Exception as error:
+                self.unavailable = True
+                _log.warning(
+                    "search ranks by words alone: the embedding model cannot be used",
+                    model=model,
+                    cause=" ".join(str(error).split())[:400],
+                    fix="give --embedding-model an ONNX model on Hugging Face, a folder, or none",
+                    retry_in_seconds=_RETRY_SECONDS,
+                )
+                self._closed.wait(_RETRY_SECONDS)
+
+    def _load(self, model: str) -> None:
+        with self._working:
+            from toolcrib_server.search.encoder import Encoder, model_files
+
+        files = model_files(model)
+        with self._working:
+            if not self._closed.is_set():
+                self.encoder = self.encoder or Encoder(*files)
+                self.unavailable = False
+                _log.info("search ranks by words and meaning", model=model)
+
+    def _work(self) -> None:
+        while (toolset := self._backlog.first()) and self.encoder:
+            with self._working:
+                if self._embed_more(toolset, self.encoder):
+                    self._backlog.remove(toolset)
+
+    def _embed_more(self, toolset: Toolset, encoder: "Encoder") -> bool:
+        """Embeds a toolset's next few tools, and says whether that was the last of them."""
+        done = self.vectors(toolset).reshape(-1, encoder.dimensions)
+        tools = toolset.tools[len(done) : len(done) + _TOOLS_IN_A_STEP]
+        texts = [texts_of(tool, toolset) for tool in tools]
+        vectors = self._vectors_of({text for own in texts for text, _ in own}, encoder)
+        if self._closed.is_set():
+            return False
+        rows = np.vstack([done, *(blend([(vectors[t], w) for t, w in own]) for own in texts)])
+        self._vectors.put(toolset.key, rows, rows.nbytes)
+        return len(rows) == len(toolset.tools)
+
+    def _vectors_of(self, texts: set[str], encoder: "Encoder") -> dict[str, NDArray[np.float16]]:
+        """Each text's vector, from the store if it is there. Some are left out once closed."""
+        by_hash = {hashlib.sha256(text.encode()).hexdigest(): text for text in texts}
+        try:
+            stored = self._store.load(encoder.fingerprint, list(by_hash))
+            self._store_is_down = False
+        except Refusal as refusal:
+            stored = {}
+            self._report(refusal)
+        new = {
+            text_hash: encoder.encode(text).astype(_STORED_AS).tobytes()
+            for text_hash, text in by_hash.items()
+            if text_hash not in stored and not self._closed.is_set()
+        }
+        if new and not self._store_is_down:
+            try:
+                self._store.save(encoder.fingerprint, new)
+            except Refusal as refusal:
+                self._report(refusal)
+        return {by_hash[h]: np.frombuffer(v, _STORED_AS) for h, v in {**stored, **new}.items()}
+
+    def _report(self, refusal: Refusal) -> None:
+        if not self._store_is_down:
+            _log.warning("new embeddings are kept in memory only", cause=str(refusal))
+        self._store_is_down = True

@@ -1,0 +1,71 @@
+"""The words that find a tool, and how much each counts."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from toolcrib_server.catalog.tools import Tool, Toolset
+from toolcrib_server.search.parameters import parameters_of
+from toolcrib_server.search.words import FILLER, words_of
+
+_MAX_CHARACTERS_IN_A_FIELD = 4096
+_MAX_WORDS_OF_A_TOOL = 512
+# BM25's b: how far a word counts for less in a longer text.
+_LENGTH_PENALTY = 0.6
+
+
+@dataclass(frozen=True)
+class _Field:
+    weight: float
+    # BM25 takes the catalog's mean length. A constant ranks as well, and leaves a toolset's
+    # weights the same in every session.
+    usual_length: int
+
+    def weigh(self, text: str) -> dict[str, float]:
+        words = [w for w in words_of(text[:_MAX_CHARACTERS_IN_A_FIELD]) if w not in FILLER]
+        each = self.weight / (1 + _LENGTH_PENALTY * (len(words) / self.usual_length - 1))
+        return {word: count * each for word, count in Counter(words).items()}
+
+
+_NAME = _Field(weight=2.5, usual_length=3)
+_SERVER = _Field(weight=1, usual_length=2)
+_HINT = _Field(weight=2, usual_length=8)
+_DESCRIPTION = _Field(weight=1, usual_length=20)
+_CHOICES = _Field(weight=1, usual_length=10)
+_PARAMETER_NAMES = _Field(weight=0.5, usual_length=8)
+_PARAMETER_DESCRIPTIONS = _Field(weight=0.3, usual_length=40)
+_SERVER_DESCRIPTION = _Field(weight=0.3, usual_length=20)
+
+
+def tool_words(toolset: Toolset) -> Iterator[dict[str, float]]:
+    """For each tool, its words and their weights."""
+    server = _SERVER.weigh(toolset.mcp_server)
+    about_server = _SERVER_DESCRIPTION.weigh(toolset.description)
+    for tool in toolset.tools:
+        yield _summed([server, *_own_fields(tool), about_server])
+
+
+def alias_words(aliases: Sequence[str]) -> dict[str, float]:
+    """An alias counts as a name does, however many others the tool has."""
+    return {word: _NAME.weight for alias in aliases for word in words_of(alias)}
+
+
+def _own_fields(tool: Tool) -> list[dict[str, float]]:
+    parameters = parameters_of(tool.schema_json)
+    return [
+        _NAME.weigh(tool.source_name),
+        _HINT.weigh(tool.search_hint),
+        _DESCRIPTION.weigh(tool.description),
+        _PARAMETER_NAMES.weigh(" ".join(p.name for p in parameters)),
+        _CHOICES.weigh(" ".join(choice for p in parameters for choice in p.choices)),
+        _PARAMETER_DESCRIPTIONS.weigh(" ".join(p.description for p in parameters)),
+    ]
+
+
+def _summed(fields: list[dict[str, float]]) -> dict[str, float]:
+    total: dict[str, float] = {}
+    for field in fields:
+        for word, weight in field.items():
+            total[word] = total.get(word, 0) + weight
+    return dict(islice(total.items(), _MAX_WORDS_OF_A_TOOL))

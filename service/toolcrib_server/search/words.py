@@ -1,0 +1,65 @@
+"""Text into the words that are matched, in any script."""
+
+import threading
+import unicodedata
+
+import regex
+import Stemmer
+
+# These scripts put no spaces between words, or (Hangul) attach their particles to them.
+_UNSPACED = (
+    r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+)
+_RUN = regex.compile(
+    rf"(?V1)([[{_UNSPACED}]&&[\p{{L}}\p{{M}}\p{{N}}]]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+)"
+)
+# getHTTPStatus has two humps; URLs has none.
+_HUMP = regex.compile(r"(?<=[\p{Ll}\d])(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})")
+# Marks that writers often leave out: accents, Hebrew and Arabic vowel points, soft hyphens.
+_OPTIONAL = regex.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u064b-\u065f\u00ad]")
+
+_FILLER_TEXT = """
+a about also am an and any are as at be been being but by can could d did do does for from had has
+have he her here him his how i if in into is it its just ll m may me might must my of on or our
+please re s shall she should so some such t than that the their them then there these they this
+those to us ve very was we were what when where which who whom whose why will with would you your
+"""
+FILLER = frozenset(_FILLER_TEXT.split())
+
+_local = threading.local()
+
+
+def words_of(text: str) -> list[str]:
+    """The words of a text, in order, without case or accents.
+
+    A camelCase word gives its parts and itself, so that `youtube` finds YouTube. Unspaced text
+    gives its characters and each pair of neighbours, which needs no dictionary.
+    """
+    words: list[str] = []
+    for unspaced, spaced in _RUN.findall(_without_accents(text)):
+        if unspaced:
+            words += unspaced
+            words += map(str.__add__, unspaced, unspaced[1:])
+            continue
+        words.append(spaced.casefold())
+        if not spaced[1:].islower() and len(parts := _HUMP.split(spaced)) > 1:
+            words += map(str.casefold, parts)
+    return words
+
+
+def as_phrase(name: str) -> str:
+    """A name as a reader would say it: `repo.getPullRequest` is `repo get Pull Request`."""
+    return " ".join(_HUMP.sub(" ", "".join(run)) for run in _RUN.findall(name))
+
+
+def stem(word: str) -> str:
+    # A stemmer holds state, so each thread has its own.
+    if not hasattr(_local, "stemmer"):
+        _local.stemmer = Stemmer.Stemmer("english", maxCacheSize=0)
+    return str(_local.stemmer.stemWord(word))
+
+
+def _without_accents(text: str) -> str:
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", _OPTIONAL.sub("", unicodedata.normalize("NFKD", text)))
