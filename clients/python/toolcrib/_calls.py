@@ -1,0 +1,165 @@
+"""Answering a model's calls: search, wait, or check and then run."""
+
+import json
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import Any, TypeAlias
+
+from toolcrib._conversation import Conversation
+from toolcrib._errors import ToolcribError
+from toolcrib._files.mcp_tool import valid_text
+from toolcrib._link import Work
+from toolcrib._results import Call, RefusalError, Result, failure
+from toolcrib.v1 import tools_pb2 as pb
+
+_log = logging.getLogger("toolcrib")
+
+SEARCH = "ToolSearch"
+_WAIT = "WaitForMcpServers"
+_MAX_RESULTS = 50
+_MAX_QUOTED_CHARS = 200
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A call that waits for approval. `reason` names the rule that asks for it."""
+
+    name: str
+    arguments: dict[str, Any]
+    reason: str
+
+
+OnAsk: TypeAlias = Callable[[ToolCall], bool | Awaitable[bool]]
+_Job: TypeAlias = Callable[[], Awaitable[Result]]
+
+
+async def answer(
+    conversation: Conversation, calls: Sequence[Call], on_ask: OnAsk | None
+) -> list[Result]:
+    """A result for each call, in order. Neighbours that may run side by side do."""
+
+    def group_of(numbered: tuple[int, Call]) -> int | None:
+        number, call = numbered
+        decision = conversation.decisions().get(call.name)
+        return None if call.name == SEARCH or (decision and decision.traits.parallel) else number
+
+    results: list[Result] = []
+    for _, group in groupby(enumerate(calls), group_of):
+        # In turn, so that a person is never asked two things at once.
+        jobs = [await _plan(conversation, call, on_ask) for _, call in group]
+        results += await conversation.link.side_by_side([job() for job in jobs])
+    searches = (result.search for result in results if result.search)
+    conversation.fetch(match.name for search in searches for match in search.matches)
+    return results
+
+
+async def _plan(
+    conversation: Conversation, call: Call, on_ask: OnAsk | None
+) -> Callable[[], Work[Result]]:
+    try:
+        arguments = _parse_arguments(call.arguments)
+        decision = conversation.decisions().get(call.name)
+        # The service's own tools may have left the session since the model saw them, harmlessly.
+        if call.name in (SEARCH, _WAIT) and not (
+            decision and decision.state == pb.TOOL_STATE_HIDDEN
+        ):
+            own = _search if call.name == SEARCH else _wait
+            return partial(_outcome, partial(own, conversation, call.id, arguments), 0)
+        check = await check_call(conversation, call.name)
+        job = conversation.toolbox.prepare(check.tool, arguments)
+        await approve(conversation, check, ToolCall(call.name, arguments, check.reason), on_ask)
+        return partial(_outcome, job, check.tool.traits.max_result_size_chars)
+    except Exception as error:
+        return partial(_failed, error)
+
+
+async def check_call(conversation: Conversation, name: str) -> pb.CheckToolCallResponse:
+    """Raises RefusalError unless the verdict is allow or ask."""
+    check = await conversation.check(valid_text(name))
+    if check.verdict not in (pb.VERDICT_ALLOW, pb.VERDICT_ASK):
+        raise RefusalError(f"Refused. {check.reason}")
+    return check
+
+
+async def approve(
+    conversation: Conversation,
+    check: pb.CheckToolCallResponse,
+    call: ToolCall,
+    on_ask: OnAsk | None,
+) -> None:
+    """Raises RefusalError unless the call is allowed or approved."""
+    if check.verdict == pb.VERDICT_ALLOW:
+        return
+    if on_ask is None:
+        raise RefusalError(
+            f"Refused: {call.name} needs approval, and there is nobody to ask. {call.reason} "
+            f'To allow it, the application can pass on_ask, or put "{call.name}" in '
+            "permissions.allow of its settings, where no ask rule covers it."
+        )
+    # Not just truthy: input() would approve with "no".
+    if await conversation.link.invoke(partial(on_ask, call)) is not True:
+        raise RefusalError(f"Refused: this call to {call.name} was not approved.")
+
+
+async def _outcome(job: _Job, limit: int) -> Result:
+    try:
+        result = await job()
+    except Exception as error:
+        _log.info("A tool failed.", exc_info=True)
+        result = await _failed(error)
+    return result.cut(limit)
+
+
+async def _failed(error: Exception) -> Result:
+    is_ours = isinstance(error, RefusalError | ToolcribError)
+    return failure(str(error) if is_ours else f"{type(error).__name__}: {error}")
+
+
+def _parse_arguments(arguments: Any) -> dict[str, Any]:
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments.strip() or "{}")
+        except ValueError as error:
+            raise RefusalError(f"Bad arguments: they are not JSON: {error}.") from None
+    if not isinstance(arguments, dict):
+        raise RefusalError("Bad arguments: they must be a JSON object.")
+    return arguments
+
+
+async def _search(conversation: Conversation, call_id: str, arguments: dict[str, Any]) -> Result:
+    query, limit = arguments.get("query"), arguments.get("max_results")
+    if not isinstance(query, str):
+        raise RefusalError('Bad argument query: give keywords, or "select:NAME", as a string.')
+    if limit is not None:
+        try:
+            limit = max(0, min(int(limit), _MAX_RESULTS))
+        except (TypeError, ValueError, OverflowError):
+            raise RefusalError("Bad argument max_results: it must be a whole number.") from None
+    reply = await conversation.search(valid_text(query), limit, call_id)
+    return Result(reply.result_text, search=reply)
+
+
+async def _wait(conversation: Conversation, call_id: str, arguments: dict[str, Any]) -> Result:
+    asked = arguments.get("servers") or []
+    if not isinstance(asked, list) or not all(isinstance(name, str) for name in asked):
+        raise RefusalError("Bad argument servers: it must be a list of names.")
+    known = [each.mcp_server for each in conversation.toolbox.toolsets() if each.mcp_server]
+    names = [name.removeprefix("mcp__") for name in asked] or known
+    await conversation.toolbox.wait(names)
+    toolsets = {each.mcp_server: each for each in conversation.toolbox.toolsets()}
+    lines = (f"{name}: {_status(toolsets[name] if name in known else None)}" for name in names)
+    return Result(valid_text("\n".join(lines)) or "There are no MCP servers.")
+
+
+def _status(toolset: pb.Toolset | None) -> str:
+    if toolset is None:
+        return "there is no such server."
+    if toolset.status == pb.SERVER_STATUS_PENDING:
+        return "still connecting."
+    if toolset.status == pb.SERVER_STATUS_FAILED:
+        quoted = json.dumps(toolset.error[:_MAX_QUOTED_CHARS], ensure_ascii=False)
+        return f"failed, with the error {quoted}."
+    return "connected."

@@ -1,0 +1,188 @@
+"""Clients: a connection to the service, and the sessions that are made on it."""
+
+import os
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any, Generic, Literal, Self, TypeVar
+
+from google.protobuf import json_format
+
+from toolcrib._calls import OnAsk
+from toolcrib._channel import Endpoint
+from toolcrib._conversation import Conversation
+from toolcrib._errors import ConfigError
+from toolcrib._files.document import Source
+from toolcrib._files.mcp_config import read_mcp_config
+from toolcrib._files.settings import read_settings
+from toolcrib._link import AsyncLink, BlockingLink, Link, finish
+from toolcrib._messages import replaced
+from toolcrib._session import AsyncSession, Session
+from toolcrib._toolbox import AnyTool, Toolbox
+from toolcrib._turns import Turns
+from toolcrib.v1 import tools_pb2 as pb
+
+_S = TypeVar("_S", Session, AsyncSession)
+
+_APIS = {
+    "anthropic": pb.API_ANTHROPIC,
+    "openai-responses": pb.API_OPENAI_RESPONSES,
+    "openai-chat": pb.API_OPENAI_CHAT,
+}
+_EFFECTS = {
+    "load": pb.TOOL_STATE_LOADED,
+    "defer": pb.TOOL_STATE_DEFERRED,
+    "hide": pb.TOOL_STATE_HIDDEN,
+}
+
+
+class _Client(Generic[_S]):
+    _link_type: type[Link]
+    _session_type: type[_S]
+
+    def __init__(
+        self,
+        server: str | None = None,
+        *,
+        token: str | None = None,
+        tls: bool | None = None,
+        tls_ca: str | os.PathLike[str] | None = None,
+        timeout: float = 10,
+    ) -> None:
+        """What is left out comes from TOOLCRIB_SERVER (127.0.0.1:7878), TOOLCRIB_TOKEN,
+        TOOLCRIB_TLS and TOOLCRIB_TLS_CA. Each call has `timeout` seconds, retries included."""
+        if not 0.001 <= timeout <= 86400:
+            raise ConfigError(f"timeout is {timeout}. Give seconds, from 0.001 to 86400.")
+        self._link = self._link_type(Endpoint.of(server, token, tls, tls_ca), timeout)
+        self._digests: dict[bytes, str] = {}
+
+    def session(
+        self,
+        *,
+        api: Literal["anthropic", "openai-responses", "openai-chat"] | None = None,
+        tools: Iterable[AnyTool] = (),
+        mcp: Source | None = None,
+        settings: Source | None = None,
+        on_ask: OnAsk | None = None,
+        profile: str = "",
+        overrides: Mapping[str, Literal["load", "defer", "hide"]] | None = None,
+        id: str | None = None,
+        client: str | None = None,
+        kind: str | None = None,
+        entry_point: str | None = None,
+        fork_mode: bool | None = None,
+        labels: Mapping[str, str] | None = None,
+        context_window: int | None = None,
+        emulate_deferral: bool | None = None,
+        first_party: bool | None = None,
+        pin: bool | int = False,
+        resume: str | None = None,
+        mcp_wait: float = 5,
+        mcp_timeout: float = 30,
+    ) -> _S:
+        """Starts a conversation. Nothing is sent until it is used.
+
+        Args:
+            api: The form of the tools and the results. With none, there are only decisions.
+            tools: Functions, definitions, `Tool`s and `Toolset` messages.
+            mcp: An .mcp.json, or its content. Needs the `mcp` extra.
+            settings: A settings.json, or its content: `permissions` and `env`.
+            on_ask: Gets a `ToolCall` that needs approval, and returns True to allow it.
+            profile: Fills in what built-in tools leave unset, such as "claude-code-2.1.304".
+            overrides: The application's own decisions, by pattern. The first match wins.
+            id: Picks the rollout bucket and groups the decision log. Random by default.
+            client, kind, entry_point, fork_mode, labels: Facts for the policy to match.
+            context_window: The model's, in tokens. 200000 by default.
+            emulate_deferral: Defers with ordinary tools, for endpoints with no native deferral.
+            first_party: There is no gateway between the application and the provider.
+            pin: Keeps load and defer decisions at this revision, or with True at the first seen.
+            resume: A `dump()`. The arguments that are given win over it.
+            mcp_wait: Seconds that a search waits for a server that is still connecting.
+            mcp_timeout: Seconds after which a server that has not listed its tools has failed.
+        """
+        session = _resumed(resume) if resume else pb.Session(id=uuid.uuid4().hex)
+        toolbox = Toolbox(
+            self._link,
+            tools,
+            profile=profile,
+            servers=read_mcp_config(mcp) if mcp is not None else (),
+            wait=mcp_wait,
+            connect_timeout=mcp_timeout,
+        )
+        model = replaced(
+            session.model,
+            api=api and _choice("api", api, _APIS),
+            context_window=context_window,
+            emulate_deferral=emulate_deferral,
+            first_party=first_party,
+        )
+        session = replaced(
+            session,
+            id=id,
+            client=client,
+            kind=kind,
+            entry_point=entry_point,
+            fork_mode=fork_mode,
+            labels=labels,
+            model=model,
+            settings=None if resume and settings is None else read_settings(settings),
+            overrides=None if overrides is None else _overrides(overrides),
+            pinned_revision=None if isinstance(pin, bool) else pin,
+        )
+        conversation = Conversation(self._link, session, toolbox, self._digests, pin=pin is True)
+        return self._session_type(Turns(conversation, on_ask))
+
+
+class AsyncClient(_Client[AsyncSession]):
+    """A connection to the service, for asyncio. One serves any number of sessions."""
+
+    _link_type = AsyncLink
+    _session_type = AsyncSession
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._link.close()
+
+
+class Client(_Client[Session]):
+    """A connection to the service that blocks. One serves any number of sessions and threads."""
+
+    _link_type = BlockingLink
+    _session_type = Session
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        finish(self._link.close())
+
+
+def _choice(argument: str, value: str, choices: Mapping[str, Any]) -> Any:
+    if value not in choices:
+        raise ConfigError(f"{argument} is {value!r}. Choose from {', '.join(choices)}.")
+    return choices[value]
+
+
+def _overrides(effects: Mapping[str, str]) -> list[pb.Override]:
+    return [
+        pb.Override(pattern=pattern, state=_choice(f"overrides[{pattern!r}]", effect, _EFFECTS))
+        for pattern, effect in effects.items()
+    ]
+
+
+def _resumed(dump: str) -> pb.Session:
+    try:
+        # A later release may have written it, during a rolling upgrade.
+        session = json_format.Parse(dump, pb.Session(), ignore_unknown_fields=True)
+    except json_format.ParseError as error:
+        raise ConfigError(f"resume takes what session.dump() returned. {error}") from None
+    if not session.HasField("model"):
+        raise ConfigError("resume takes what session.dump() returned, and this is other JSON.")
+    return session

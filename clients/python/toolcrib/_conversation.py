@@ -1,0 +1,191 @@
+"""One session's side of the protocol: digests, etags and fetched tools."""
+
+import hashlib
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from toolcrib._errors import UNREACHABLE, ToolcribError
+from toolcrib._link import Link
+from toolcrib._messages import replaced
+from toolcrib._toolbox import Toolbox
+from toolcrib.v1 import tools_pb2 as pb
+
+_log = logging.getLogger("toolcrib")
+
+_OUTAGES = (UNREACHABLE, "DATABASE_UNAVAILABLE")
+_MAX_FETCHED = 1000  # The service's limit.
+_MAX_DIGESTS = 10_000
+
+
+@dataclass
+class _Snapshot:
+    """The session as it was at one moment. While it lasts, nothing is serialized again."""
+
+    session: pb.Session
+    toolsets: list[pb.Toolset]
+    fingerprints: list[bytes]
+    # Every request has the session as its first field, and serialized fields concatenate.
+    prefix: bytes = b""
+    sends_tools: bool = False
+    reply: pb.ResolveToolsResponse | None = None
+    if_none_match: bytes = b""
+
+    def serialize(self, digests: dict[bytes, str]) -> bytes:
+        request = pb.ResolveToolsRequest(session=self.session)
+        for toolset, fingerprint in zip(self.toolsets, self.fingerprints, strict=True):
+            if digest := digests.get(fingerprint):
+                toolset = replaced(toolset, tools=[], description="", digest=digest)
+            request.session.toolsets.append(toolset)
+        self.sends_tools = any(toolset.tools for toolset in request.session.toolsets)
+        return request.SerializeToString(deterministic=True)
+
+
+class Conversation:
+    def __init__(
+        self,
+        link: Link,
+        session: pb.Session,
+        toolbox: Toolbox,
+        digests: dict[bytes, str],
+        *,
+        pin: bool = False,
+    ) -> None:
+        """`digests` is shared by a client's sessions, so that each toolset is sent once."""
+        self.link = link
+        self.toolbox = toolbox
+        self.digests = digests
+        # Without its toolsets. Replaced and never changed, which is how a change is noticed.
+        self.session = session
+        self._pin = pin
+        self._snapshot: _Snapshot | None = None
+        self._decisions: dict[str, pb.ToolDecision] | None = None
+        self._latest = pb.ResolveToolsResponse()
+        self._logged: set[str] = set()
+
+    def change(self, **fields: Any) -> None:
+        changed = replaced(self.session, **fields)
+        if changed != self.session:
+            self.session = changed
+
+    def fetch(self, names: Iterable[str]) -> None:
+        retained = list(self.session.retained_tools)
+        fetched = dict.fromkeys([*self.session.fetched_tools, *names])
+        known = [*retained, *(name for name in fetched if name not in retained)]
+        # Past the limit every call would fail, so the oldest go back to being deferred.
+        dropped = max(0, len(known) - _MAX_FETCHED)
+        first_fetched = max(dropped, len(retained))
+        self.change(retained_tools=retained[dropped:], fetched_tools=known[first_fetched:])
+
+    def decisions(self) -> dict[str, pb.ToolDecision]:
+        """Those of the latest resolution, by name."""
+        if self._decisions is None:
+            self._decisions = {tool.name: tool for tool in self._latest.tools}
+        return self._decisions
+
+    async def resolve(self) -> tuple[pb.ResolveToolsResponse, bool]:
+        """The reply, which is the same object while nothing changes, and whether it is stale."""
+        now = await self._now()
+        try:
+            reply = await self._send("ResolveTools", now, now.if_none_match)
+        except ToolcribError as error:
+            if now.reply is None or error.reason not in _OUTAGES:
+                raise
+            self._warn([f"{error} Going on with the last reply."])
+            return now.reply, True
+        if now.reply is None or not reply.not_modified:
+            self._remember(now, reply)
+            return reply, False
+        now.reply.policy_revision = reply.policy_revision
+        now.reply.latest_revision = reply.latest_revision
+        return now.reply, False
+
+    async def search(
+        self, query: str, max_results: int | None = None, call_id: str = ""
+    ) -> pb.ToolSearchResponse:
+        """Waits for the pending servers that the query names. The caller fetches the matches."""
+        request = pb.ToolSearchRequest(query=query, max_results=max_results, call_id=call_id)
+        reply: pb.ToolSearchResponse = await self._ask("ToolSearch", request)
+        if reply.wait_for_mcp_servers:
+            await self.toolbox.wait(reply.wait_for_mcp_servers)
+            reply = await self._ask("ToolSearch", request)
+        return reply
+
+    async def check(self, name: str, applies_input_rules: bool = False) -> pb.CheckToolCallResponse:
+        request = pb.CheckToolCallRequest(name=name, applies_input_rules=applies_input_rules)
+        try:
+            reply: pb.CheckToolCallResponse = await self._ask("CheckToolCall", request)
+        except ToolcribError as error:
+            if error.reason not in _OUTAGES:
+                raise
+            reason = f"The call could not be checked. {error}"
+            return pb.CheckToolCallResponse(verdict=pb.VERDICT_DENY, reason=reason)
+        return reply
+
+    async def _ask(self, method: str, request: Any) -> Any:
+        now = await self._now()
+        if now.sends_tools and now.reply is None:
+            await self.resolve()  # Only a resolution gives digests.
+            now = await self._now()
+        return await self._send(method, now, request.SerializeToString())
+
+    async def _send(self, method: str, now: _Snapshot, fields: bytes) -> Any:
+        try:
+            return await self.link.rpc(method, now.prefix + fields)
+        except ToolcribError as error:
+            if error.reason != "UNKNOWN_TOOLSET":
+                raise
+        return await self.link.rpc(method, now.serialize({}) + fields)
+
+    async def _now(self) -> _Snapshot:
+        last = self._snapshot
+        if last is None:
+            await self._wait_for_expected_servers()
+        toolsets = self.toolbox.toolsets()
+        # Lists compare their items by identity first, so this reads no tool.
+        if last and last.toolsets == toolsets:
+            if last.session is self.session:
+                return last
+            fingerprints = last.fingerprints
+        else:
+            fingerprints = [_fingerprint(toolset) for toolset in toolsets]
+        now = _Snapshot(self.session, toolsets, fingerprints)
+        now.prefix = now.serialize(self.digests)
+        self._snapshot = now
+        return now
+
+    async def _wait_for_expected_servers(self) -> None:
+        """The first request should have the always-loaded tools, and a resumed one its own."""
+        resumed = self.session.fetched_tools or self.session.retained_tools
+        toolsets = self.toolbox.toolsets()
+        await self.toolbox.wait(
+            [each.mcp_server for each in toolsets if resumed or each.always_load]
+        )
+
+    def _remember(self, now: _Snapshot, reply: pb.ResolveToolsResponse) -> None:
+        if len(self.digests) > _MAX_DIGESTS:
+            self.digests.clear()
+        pairs = zip(now.fingerprints, reply.toolset_digests, strict=True)
+        self.digests.update(pair for pair in pairs if pair[0])
+        if self._pin and not self.session.pinned_revision:
+            unchanged = now.session is self.session
+            self.change(pinned_revision=reply.policy_revision)
+            now.session = self.session if unchanged else now.session
+        now.prefix = now.serialize(self.digests)
+        now.reply = reply
+        now.if_none_match = pb.ResolveToolsRequest(if_none_match=reply.etag).SerializeToString()
+        self._latest, self._decisions = reply, None
+        self._warn(warning.message for warning in reply.warnings)
+        self._warn(f"The MCP server {s.name} failed: {s.error!r}" for s in reply.failed_mcp_servers)
+
+    def _warn(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            if message not in self._logged:
+                self._logged.add(message)
+                _log.warning("%s", message)
+
+
+def _fingerprint(toolset: pb.Toolset) -> bytes:
+    """Empty for a toolset with no tools, to which a digest would give another meaning."""
+    return hashlib.sha256(toolset.SerializeToString()).digest() if toolset.tools else b""

@@ -1,0 +1,138 @@
+"""The two ways to wait: on an event loop, or by blocking.
+
+The rest of the library is written once, as coroutines that wait only through a link. A
+BlockingLink never suspends them, so `finish` runs one to its end on the caller's own thread.
+"""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeAlias, TypeVar
+
+import grpc
+
+from toolcrib._channel import Endpoint
+from toolcrib._errors import from_rpc_error
+from toolcrib.v1 import tools_pb2 as pb
+
+_T = TypeVar("_T")
+Work: TypeAlias = Coroutine[Any, Any, _T]
+
+_MAX_THREADS = 16
+_REPLIES = {
+    "ResolveTools": pb.ResolveToolsResponse.FromString,
+    "ToolSearch": pb.ToolSearchResponse.FromString,
+    "CheckToolCall": pb.CheckToolCallResponse.FromString,
+}
+
+
+def _methods(channel: Any) -> dict[str, Any]:
+    """Unlike the generated stub's, these take bytes, so a session is serialized only once."""
+    return {
+        name: channel.unary_unary(f"/toolcrib.v1.ToolService/{name}", response_deserializer=parse)
+        for name, parse in _REPLIES.items()
+    }
+
+
+class AsyncLink:
+    def __init__(self, endpoint: Endpoint, timeout: float = 10) -> None:
+        self._endpoint = endpoint
+        self._timeout = timeout
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    async def rpc(self, method: str, request: bytes) -> Any:
+        # A channel belongs to one loop, and a client may be made before any loop runs.
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            self._channel = self._endpoint.aio_channel(self._timeout)
+            self._methods, self._loop = _methods(self._channel), loop
+        try:
+            return await self._methods[method](request, metadata=self._endpoint.metadata)
+        except grpc.RpcError as error:
+            raise from_rpc_error(error, self._endpoint.server) from None
+
+    async def on_loop(self, work: Awaitable[_T]) -> _T:
+        return await work
+
+    async def invoke(self, function: Callable[[], Any]) -> Any:
+        """Calls one of the application's functions, plain or async."""
+        if inspect.iscoroutinefunction(function):
+            return await function()
+        value = await asyncio.to_thread(function)
+        return await value if inspect.isawaitable(value) else value
+
+    async def side_by_side(self, works: Sequence[Work[_T]]) -> list[_T]:
+        return await asyncio.gather(*works)
+
+    async def close(self) -> None:
+        if self._loop is asyncio.get_running_loop():
+            await self._channel.close()
+        self._loop = None
+
+
+class BlockingLink:
+    def __init__(self, endpoint: Endpoint, timeout: float = 10) -> None:
+        self._endpoint = endpoint
+        self._channel = endpoint.channel(timeout)
+        self._methods = _methods(self._channel)
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._lock = threading.Lock()
+
+    async def rpc(self, method: str, request: bytes) -> Any:
+        try:
+            return self._methods[method](request, metadata=self._endpoint.metadata)
+        except grpc.RpcError as error:
+            raise from_rpc_error(error, self._endpoint.server) from None
+
+    async def on_loop(self, work: Awaitable[_T]) -> _T:
+        """MCP servers and async tools live on a loop in a thread, started when first needed."""
+        with self._lock:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(target=_run, args=[self._loop], daemon=True).start()
+        future = asyncio.run_coroutine_threadsafe(_awaited(work), self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # After Ctrl-C.
+
+    async def invoke(self, function: Callable[[], Any]) -> Any:
+        value = function()
+        return await self.on_loop(value) if inspect.isawaitable(value) else value
+
+    async def side_by_side(self, works: Sequence[Work[_T]]) -> list[_T]:
+        if len(works) < 2:
+            return [await work for work in works]
+        with ThreadPoolExecutor(_MAX_THREADS) as pool:
+            futures = [pool.submit(contextvars.copy_context().run, finish, work) for work in works]
+            return [future.result() for future in futures]
+
+    async def close(self) -> None:
+        self._channel.close()
+        if self._loop is not None:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._loop = None
+
+
+Link: TypeAlias = AsyncLink | BlockingLink
+
+
+def finish(work: Work[_T]) -> _T:
+    """Runs a coroutine that waits only through a BlockingLink."""
+    try:
+        work.send(None)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise RuntimeError("A blocking call tried to wait on an event loop.")
+
+
+async def _awaited(work: Awaitable[_T]) -> _T:
+    return await work
+
+
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    # The runner cancels what is left, which stops the servers of sessions that were never closed.
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        runner.get_loop().run_forever()

@@ -1,0 +1,159 @@
+"""Sessions as the application sees them: one class to await, and one that blocks."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, Self, TypeVar
+
+from google.protobuf import json_format
+
+from toolcrib._conversation import Conversation
+from toolcrib._errors import ConfigError
+from toolcrib._link import finish
+from toolcrib._messages import replaced
+from toolcrib._turns import Turn, Turns
+from toolcrib.v1 import tools_pb2 as pb
+
+_Reply = TypeVar("_Reply")
+
+
+class _Session:
+    def __init__(self, turns: Turns) -> None:
+        self._turns = turns
+        self._conversation = turns.conversation
+
+    @property
+    def id(self) -> str:
+        """Finds this session in `toolcrib sessions`."""
+        return self._conversation.session.id
+
+    def subagent(
+        self,
+        name: str,
+        *,
+        tools: Iterable[str] = (),
+        disallowed_tools: Iterable[str] = (),
+        context_window: int | None = None,
+    ) -> Self:
+        """A session for a subagent: this one's id, servers and rules, and nothing fetched.
+
+        `tools` and `disallowed_tools` are patterns. They can only narrow what this session has.
+        """
+        parent = self._conversation
+        inherited = parent.session.subagent
+        allowed = _patterns(tools) or list(inherited.tools)
+        if inherited.tools and (wider := set(allowed) - set(inherited.tools)):
+            raise ConfigError(
+                f"The subagent {inherited.name} has no {min(wider)} in its tools to pass on. "
+                "Choose from its own patterns, or use disallowed_tools."
+            )
+        disallowed = [*inherited.disallowed_tools, *_patterns(disallowed_tools)]
+        child = Conversation(parent.link, parent.session, parent.toolbox, parent.digests)
+        child.change(
+            subagent=pb.Subagent(name=name, tools=allowed, disallowed_tools=disallowed),
+            model=replaced(parent.session.model, context_window=context_window),
+            fetched_tools=[],
+            retained_tools=[],
+        )
+        return type(self)(Turns(child, self._turns.on_ask))
+
+    def compacted(self) -> None:
+        """Call this after summarizing the history, so that the fetched tools stay callable."""
+        session = self._conversation.session
+        retained = [*session.retained_tools, *session.fetched_tools]
+        self._conversation.change(retained_tools=retained, fetched_tools=[])
+
+    def dump(self) -> str:
+        """JSON for `session(resume=...)`. It holds everything but the tools and `on_ask`."""
+        return json_format.MessageToJson(self._conversation.session, indent=None, sort_keys=True)
+
+    async def _search(self, query: str, max_results: int | None) -> pb.ToolSearchResponse:
+        reply = await self._conversation.search(query, max_results)
+        self._conversation.fetch(match.name for match in reply.matches)
+        return reply
+
+
+def _patterns(given: Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+class AsyncSession(_Session):
+    """One conversation. `async with` starts and stops its MCP servers."""
+
+    async def __aenter__(self) -> Self:
+        await self._conversation.toolbox.open()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._conversation.toolbox.close()
+
+    async def resolve(self, history: list[Any] | None = None) -> Turn:
+        """The tools and the listing for the next model request.
+
+        Earlier search results are kept valid in place: those that `run` returned, or those in
+        `history`. Pass it if you have copied it, or resumed the session.
+        """
+        return await self._turns.resolve(history)
+
+    async def send(
+        self, request: Callable[[Turn], Awaitable[_Reply]], history: list[Any]
+    ) -> _Reply:
+        """Resolves, and calls `request` with the turn. If a gateway rejects native deferral,
+        rewrites `history` in place and tries once more without it."""
+        reply: _Reply = await self._turns.send(request, history)
+        return reply
+
+    async def run(self, reply: Any) -> list[Any]:
+        """Answers the calls in a model's reply, and returns what to add to the history.
+
+        Empty when there was no call. A refusal or a failure is a result for the model to read.
+        """
+        return await self._turns.run(reply)
+
+    async def search(self, query: str, max_results: int | None = None) -> pb.ToolSearchResponse:
+        """Searches the deferred tools. The matches are fetched from the next turn on."""
+        return await self._search(query, max_results)
+
+    async def check(
+        self, name: str, *, applies_input_rules: bool = False
+    ) -> pb.CheckToolCallResponse:
+        """The verdict on a call to this tool. It is deny if the service cannot be reached."""
+        return await self._conversation.check(name, applies_input_rules)
+
+    async def wait_for_mcp_servers(self, timeout: float = 30) -> None:
+        """Returns once every server has connected or failed, or after `timeout` seconds."""
+        await self._conversation.toolbox.wait(None, timeout)
+
+
+class Session(_Session):
+    """AsyncSession without `await`. `with` starts and stops its MCP servers."""
+
+    def __enter__(self) -> Self:
+        finish(self._conversation.toolbox.open())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        finish(self._conversation.toolbox.close())
+
+    def resolve(self, history: list[Any] | None = None) -> Turn:
+        """The tools and the listing for the next model request. See AsyncSession.resolve."""
+        return finish(self._turns.resolve(history))
+
+    def send(self, request: Callable[[Turn], _Reply], history: list[Any]) -> _Reply:
+        """Resolves and calls `request`, twice if a gateway objects. See AsyncSession.send."""
+        reply: _Reply = finish(self._turns.send(request, history))
+        return reply
+
+    def run(self, reply: Any) -> list[Any]:
+        """Answers the calls in a model's reply, and returns what to add to the history."""
+        return finish(self._turns.run(reply))
+
+    def search(self, query: str, max_results: int | None = None) -> pb.ToolSearchResponse:
+        """Searches the deferred tools. The matches are fetched from the next turn on."""
+        return finish(self._search(query, max_results))
+
+    def check(self, name: str, *, applies_input_rules: bool = False) -> pb.CheckToolCallResponse:
+        """The verdict on a call to this tool. It is deny if the service cannot be reached."""
+        return finish(self._conversation.check(name, applies_input_rules))
+
+    def wait_for_mcp_servers(self, timeout: float = 30) -> None:
+        """Returns once every server has connected or failed, or after `timeout` seconds."""
+        finish(self._conversation.toolbox.wait(None, timeout))

@@ -1,0 +1,146 @@
+"""The application's own tools: Python functions and ready definitions."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from typing import Annotated, Any, TypeAlias
+
+import pydantic
+from pydantic.json_schema import GenerateJsonSchema
+
+from toolcrib._errors import ConfigError
+from toolcrib._files.mcp_tool import schema_json, tool_from_mcp
+from toolcrib._results import RefusalError
+from toolcrib.v1 import tools_pb2 as pb
+
+# Turns a model's arguments into the function's, or raises RefusalError.
+_Validate: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """A tool of the application's own. A bare function or definition is short for one of these.
+
+    The name, description and schema come from `definition`, in the form of Anthropic, OpenAI or
+    MCP, or else from the function. What is left unset is up to the profile and the policy.
+    """
+
+    function: Callable[..., Any] | None = None
+    _: KW_ONLY
+    definition: Mapping[str, Any] | None = None
+    name: str | None = None
+    description: str | None = None
+    search_hint: str | None = None
+    should_defer: bool | None = None
+    always_load: bool | None = None
+    read_only: bool | None = None
+    parallel: bool | None = None
+    max_result_size_chars: int | None = None
+    _message: pb.Tool = field(init=False, repr=False)
+    _validate: _Validate = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.definition is not None:
+            message, validate = _from_definition(self.definition)
+        elif callable(self.function):
+            message, validate = _from_function(self.function)
+        else:
+            raise ConfigError(f"A tool is a function or a definition, not {self.function!r}.")
+        message.MergeFrom(
+            pb.Tool(
+                name=self.name or "",
+                description=self.description or "",
+                search_hint=self.search_hint or "",
+                should_defer=self.should_defer,
+                always_load=self.always_load,
+                traits=pb.Traits(
+                    read_only=self.read_only,
+                    parallel=self.read_only if self.parallel is None else self.parallel,
+                    max_result_size_chars=self.max_result_size_chars,
+                ),
+            )
+        )
+        if message.name in ("", "<lambda>"):
+            raise ConfigError(f"{self.function!r} has no name. Use Tool(function, name=...).")
+        object.__setattr__(self, "_message", message)
+        object.__setattr__(self, "_validate", validate)
+
+
+def _from_definition(definition: Mapping[str, Any]) -> tuple[pb.Tool, _Validate]:
+    kind = definition.get("type")
+    fields = definition.get("function", definition)
+    schema = fields.get("input_schema") or fields.get("parameters") or fields.get("inputSchema")
+    if kind in (None, "function") or schema:
+        message = tool_from_mcp({**fields, "inputSchema": schema})
+        if fields.get("defer_loading"):
+            message.should_defer = True
+    else:  # The provider's own, such as its web search.
+        message = pb.Tool(name=definition.get("name", kind), api_json=schema_json(definition))
+    return message, partial(_validate_by_schema, schema or {})
+
+
+def _validate_by_schema(schema: Mapping[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    from jsonschema import exceptions, validators  # Slow to import, and often not needed.
+
+    errors = validators.validator_for(schema)(schema).iter_errors(arguments)
+    if error := exceptions.best_match(errors):
+        raise RefusalError(_problem(error.absolute_path, error.message))
+    return arguments
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    """A title only repeats a name, and costs tokens."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _from_function(function: Callable[..., Any]) -> tuple[pb.Tool, _Validate]:
+    origin = function.func if isinstance(function, partial) else function
+    name = getattr(origin, "__name__", "")
+    try:
+        model = _arguments_model(function)
+        schema = model.model_json_schema(schema_generator=_WithoutTitles)
+    except (NameError, TypeError, ValueError, pydantic.PydanticUserError) as error:
+        raise ConfigError(
+            f"Cannot make a schema from the parameters of {name or function}: "
+            f"{str(error).split('. ')[0].splitlines()[0]}. Use Tool(function, definition=...)."
+        ) from None
+    del schema["title"]
+    message = pb.Tool(
+        name=name, description=inspect.getdoc(origin) or "", input_schema_json=schema_json(schema)
+    )
+    return message, partial(_validate_by_model, model)
+
+
+def _arguments_model(function: Callable[..., Any]) -> type[pydantic.BaseModel]:
+    # What a partial has bound is the application's choice, not the model's.
+    bound = function.keywords if isinstance(function, partial) else {}
+    fields: dict[str, Any] = {}
+    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
+        if parameter.kind is parameter.POSITIONAL_ONLY:
+            raise TypeError(f"{name} cannot be passed by name")
+        if name in bound or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        kind = Any if parameter.annotation is parameter.empty else parameter.annotation
+        default = ... if parameter.default is parameter.empty else parameter.default
+        # Under an alias, because pydantic keeps names such as `schema` and `_id` for itself.
+        fields[f"p_{name}"] = (Annotated[kind, pydantic.Field(alias=name)], default)
+    config = pydantic.ConfigDict(extra="forbid")
+    return pydantic.create_model("Arguments", __config__=config, **fields)
+
+
+def _validate_by_model(
+    model: type[pydantic.BaseModel], arguments: dict[str, Any]
+) -> dict[str, Any]:
+    try:
+        return {name.removeprefix("p_"): value for name, value in model.model_validate(arguments)}
+    except pydantic.ValidationError as error:
+        problems = (_problem(each["loc"], each["msg"]) for each in error.errors())
+        raise RefusalError("\n".join(problems)) from None
+
+
+def _problem(path: Any, message: str) -> str:
+    place = ".".join(map(str, path))
+    return f"Bad argument {place}: {message}." if place else f"Bad arguments: {message}."
