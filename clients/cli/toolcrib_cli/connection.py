@@ -36,18 +36,18 @@ def connect(args: Args, *, embedding_model: str = "none") -> AbstractContextMana
         raise WrongUsage("--server and --db each name a service; give one of them")
     server = args.server or os.environ.get("TOOLCRIB_SERVER")
     db = args.db if server else local.database(args)
-    return connect_privately(db, embedding_model) if db else _dial(Endpoint.of(server, args.token))
+    return connect_privately(db, embedding_model) if db else dial(Endpoint.of(server, args.token))
 
 
 @contextmanager
 def connect_privately(db: str | None, embedding_model: str) -> Iterator[Service]:
     """With no `db`, on a temporary database."""
-    with local.private_address(db, embedding_model) as address, _dial(Endpoint(address)) as service:
+    with local.private_address(db, embedding_model) as address, dial(Endpoint(address)) as service:
         yield service
 
 
 @contextmanager
-def _dial(endpoint: Endpoint) -> Iterator[Service]:
+def dial(endpoint: Endpoint) -> Iterator[Service]:
     with endpoint.channel(_TIMEOUT_SECONDS) as plain:
         channel = grpc.intercept_channel(plain, _Calls(endpoint))
         yield Service(ToolServiceStub(channel), AdminServiceStub(channel))

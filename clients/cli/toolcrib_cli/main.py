@@ -63,6 +63,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         subject = f"{error.filename}: " if error.filename else ""
         return _report(subject + (error.strerror or str(error)), 1)
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        return _report(f"a bug in toolcrib: {error!r}; PYTHONDEVMODE=1 shows where", 1)
     return 0
 
 

@@ -60,6 +60,8 @@ def read_yaml(path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         problem = ", ".join(filter(None, [error.context, error.problem]))
+        if "alias" in problem:
+            problem += "; put a pattern that starts with * in quotes"
         raise Failure(f"{path}: {line}not valid YAML: {problem}") from None
     except yaml.YAMLError:
         raise Failure(f"{path} is not UTF-8 text, or holds a control character") from None

@@ -40,6 +40,8 @@ def read_toolsets(path: Path) -> list[Toolset]:
                 warn(f"{path} is one page of a longer list, so some tools are missing")
             tools = parse_shape(page, _Page, str(path)).tools
             return [_toolset(path.stem, None, tools, str(path))]
+        case [{"tools": list()}, *_]:
+            raise Failure(f'{path} is a list of servers; wrap it as {{"servers": [...]}}')
         case list() as tools:
             return [_toolset(path.stem, None, tools, str(path))]
         case {"mcpServers": _}:
