@@ -17,6 +17,7 @@ _WEIGHT_FILES = (
     "model.onnx",
 )
 _MAX_TOKENS = 128
+_READABLE_SHARE = 0.4
 # Stored vectors are filed under this. Change it when a text would get another vector.
 _METHOD = f"mean of {_MAX_TOKENS} tokens, float16"
 
@@ -65,7 +66,12 @@ class Encoder:
         self.dimensions = len(self.encode("tool"))
 
     def encode(self, text: str) -> NDArray[np.float16]:
-        """A unit vector.
+        """A unit vector for the whole text."""
+        mean = self.encode_tokens(text).mean(axis=0)
+        return np.asarray(mean / np.linalg.norm(mean), np.float16)
+
+    def encode_tokens(self, text: str) -> NDArray[np.float32]:
+        """A row for each token, in its context.
 
         Texts are never batched: a quantised model scales its numbers to the whole batch, so a
         text's vector would depend on its neighbours.
@@ -77,13 +83,28 @@ class Encoder:
             "token_type_ids": np.zeros_like(ids),
         }
         tokens = self._session.run(None, {name: inputs[name] for name in self._inputs})[0][0]
-        mean = np.atleast_2d(tokens).mean(axis=0)
-        return np.asarray(mean / np.linalg.norm(mean), np.float16)
+        return np.atleast_2d(np.asarray(tokens, np.float32))
+
+    def can_read(self, text: str) -> bool:
+        """Whether enough of the letters are in tokens that are longer than a letter.
+
+        A model spells out a script that it was not trained on, and then finds all texts in that
+        script alike. It does the same to nonsense.
+        """
+        tokens = self._tokenizer.decode_tokens(
+            self._tokenizer.encode(text, truncation=None), skip_special_tokens=True
+        )
+        read = sum(letters for letters in map(_letters, tokens) if letters > 1)
+        return read > _letters(text) * _READABLE_SHARE
 
     def knows(self, word: str) -> bool:
         """Whether a word is common enough to have a token of its own."""
         ids = self._tokenizer.encode(word, add_special_tokens=False).ids
         return len(ids) == 1 and bool(self._tokenizer.decode(ids))
+
+
+def _letters(text: str) -> int:
+    return sum(map(str.isalpha, text))
 
 
 def _fingerprint(*files: Path) -> str:

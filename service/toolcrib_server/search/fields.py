@@ -7,7 +7,7 @@ from itertools import islice
 
 from toolcrib_server.catalog.tools import Tool, Toolset
 from toolcrib_server.search.parameters import parameters_of
-from toolcrib_server.search.words import FILLER, words_of
+from toolcrib_server.search.words import key_words, words_of
 
 _MAX_CHARACTERS_IN_A_FIELD = 4096
 _MAX_WORDS_OF_A_TOOL = 512
@@ -21,14 +21,17 @@ class _Field:
     # BM25 takes the catalog's mean length. A constant ranks as well, and leaves a toolset's
     # weights the same in every session.
     usual_length: int
+    keeps_filler: bool = False
 
     def weigh(self, text: str) -> dict[str, float]:
-        words = [w for w in words_of(text[:_MAX_CHARACTERS_IN_A_FIELD]) if w not in FILLER]
+        words = words_of(text[:_MAX_CHARACTERS_IN_A_FIELD])
+        if not self.keeps_filler:
+            words = key_words(words)
         each = self.weight / (1 + _LENGTH_PENALTY * (len(words) / self.usual_length - 1))
         return {word: count * each for word, count in Counter(words).items()}
 
 
-_NAME = _Field(weight=2.5, usual_length=3)
+_NAME = _Field(weight=2.5, usual_length=3, keeps_filler=True)
 _SERVER = _Field(weight=1, usual_length=2)
 _HINT = _Field(weight=2, usual_length=8)
 _DESCRIPTION = _Field(weight=1, usual_length=20)
@@ -48,7 +51,7 @@ def tool_words(toolset: Toolset) -> Iterator[dict[str, float]]:
 
 def alias_words(aliases: Sequence[str]) -> dict[str, float]:
     """An alias counts as a name does, however many others the tool has."""
-    return {word: _NAME.weight for alias in aliases for word in words_of(alias)}
+    return {word: _NAME.weight for alias in aliases for word in key_words(words_of(alias))}
 
 
 def _own_fields(tool: Tool) -> list[dict[str, float]]:

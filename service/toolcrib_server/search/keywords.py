@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +20,10 @@ _EXACT_SHARE = 0.3
 class Match:
     # For each tool, the sum over the words. A word earns less than 1.
     scores: NDArray[np.float64]
-    # For each word, whether a candidate has it.
-    found: NDArray[np.bool_]
+    # For each tool, the share of the words that it has.
+    coverage: NDArray[np.float64]
+    # The words that no candidate has.
+    missing: frozenset[str]
 
 
 def match(words: Sequence[str], index: Index, candidates: NDArray[np.bool_]) -> Match:
@@ -37,5 +40,6 @@ def match(words: Sequence[str], index: Index, candidates: NDArray[np.bool_]) -> 
     each = (1 - _EXACT_SHARE) * earned(hits.weight) + _EXACT_SHARE * earned(hits.exact_weight)
     return Match(
         scores=np.bincount(hits.position, each, len(candidates)).astype(np.float64),
-        found=np.bincount(hits.word, minlength=len(words)) > 0,
+        coverage=np.bincount(hits.position, minlength=len(candidates)) / max(len(words), 1),
+        missing=frozenset(compress(words, np.bincount(hits.word, minlength=len(words)) == 0)),
     )

@@ -7,8 +7,8 @@ from toolcrib_server.catalog.tools import Tool, Toolset
 from toolcrib_server.search.parameters import parameters_of
 from toolcrib_server.search.words import as_phrase
 
-# More than the model reads.
-_MAX_CHARACTERS = 1000
+# What a tool does is said first. Reading further ranks no better and takes longer.
+_MAX_CHARACTERS = 400
 _MAX_CHOICES = 8
 # Vectors are whole numbers of this length. Their products fit in 16 bits and are exact, so a
 # tool's score does not depend on its row, as it would with floating-point sums.
@@ -34,9 +34,15 @@ def texts_of(tool: Tool, toolset: Toolset) -> list[tuple[str, float]]:
 
 
 def blend(vectors: list[tuple[NDArray[np.float16], float]]) -> NDArray[np.int16]:
-    total = np.sum([vector.astype(np.float64) * weight for vector, weight in vectors], axis=0)
-    return np.asarray(np.rint(total * (_LENGTH / np.linalg.norm(total))), np.int16)
+    return directions(np.sum([v.astype(np.float64) * weight for v, weight in vectors], axis=0))
 
 
-def cosines(tools: NDArray[np.int16], query: NDArray[np.int16]) -> NDArray[np.float64]:
-    return np.asarray(np.einsum("ij,j->i", tools, query) / _LENGTH**2)
+def directions(vectors: NDArray[np.floating]) -> NDArray[np.int16]:
+    """One vector, or each row of several, in the form that `cosines` takes."""
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return np.asarray(np.rint(vectors * (_LENGTH / lengths)), np.int16)
+
+
+def cosines(tools: NDArray[np.int16], others: NDArray[np.int16]) -> NDArray[np.float64]:
+    """Of each tool with one vector, or with each row of several."""
+    return np.asarray(np.einsum("ij,...j->...i", tools, others) / _LENGTH**2)

@@ -1,34 +1,55 @@
 """Orders a session's tools by how well their words and their meaning fit a query."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from toolcrib_server.catalog.cache import Cache
 from toolcrib_server.catalog.inventory import Inventory
-from toolcrib_server.catalog.tools import Toolset
+from toolcrib_server.catalog.service_tools import SERVICE_TOOLS
+from toolcrib_server.search.corpus import Corpora, Corpus
 from toolcrib_server.search.embeddings import Embeddings
-from toolcrib_server.search.fields import alias_words, tool_words
-from toolcrib_server.search.index import Index, build_index, join_indexes
-from toolcrib_server.search.keywords import match
-from toolcrib_server.search.meaning import blend, cosines
-from toolcrib_server.search.words import FILLER, words_of
+from toolcrib_server.search.meaning import cosines, directions
+from toolcrib_server.search.wording import Wording, match_wording
+
+if TYPE_CHECKING:
+    from toolcrib_server.search.encoder import Encoder
+
+# Scores are on the scale of a cosine. Without a vector, a tool's words stand in for it.
+_WORDS_WEIGHT = 0.35
+_WORDS_ALONE_WEIGHT = 1.0
+
+# The best tool must score this much. Unrelated short texts are often somewhat alike by chance, so
+# the floor is higher for a query of few words.
+_FLOOR = 0.25
+_FLOOR_FOR_ONE_WORD = 0.45
+# The other tools must score this share of the best.
+_SHARE_OF_BEST = 0.5
+
+_SHORTLIST = 50
+_BEST_TOKEN_SHARE = 0.3
+_LEADERS_WEIGHT = 0.3
+# A tool that scores this much less than the best has 1/e of its say among the leaders.
+_LEADERS_SPREAD = 0.05
 
 
 @dataclass(frozen=True)
 class Ranking:
+    # In `inventory.tools`, best first.
     positions: tuple[int, ...]
+    # How many candidates were ranked by words alone because their vectors are not ready.
     awaiting_embedding: int
     meaning_unavailable: bool
 
 
 class Ranker:
+    """Safe to share between threads."""
+
     def __init__(self, embeddings: Embeddings) -> None:
         self._embeddings = embeddings
-        self._indexes: Cache[Hashable, Index] = Cache(64 << 20)
+        self._corpora = Corpora(embeddings)
 
     def rank(
         self,
@@ -40,33 +61,74 @@ class Ranker:
         *,
         keep_all: bool,
     ) -> Ranking:
-        terms = sorted(set(words_of(words)) - FILLER)
-        starts = [0, *accumulate(len(toolset.tools) for toolset in inventory.toolsets)]
-        placed = list(zip(starts, inventory.toolsets, strict=False))
-        if (index := self._indexes.get(inventory.key)) is None:
-            index = join_indexes([(start, self._index(toolset)) for start, toolset in placed])
-            self._indexes.put(inventory.key, index, index.size)
-        by_alias = build_index((at, alias_words(own)) for at, own in aliases.items())
-        scores = 0.35 * match(terms, index, candidates).scores / max(len(terms), 1) ** 0.25
-        scores += match(terms, by_alias, candidates).scores
-        relevant = scores > 0
+        """The best `limit` candidates that are relevant, or with `keep_all`, relevant or not."""
+        candidates = candidates.copy()
+        candidates[-len(SERVICE_TOOLS) :] = False
+        corpus = self._corpora.of(inventory, aliases)
+        encoder, unavailable = self._embeddings.encoder, self._embeddings.unavailable
+        best = _best(corpus, candidates, words, encoder, max(limit, _SHORTLIST), keep_all)
+        return Ranking(
+            positions=tuple(best[:limit].tolist()),
+            awaiting_embedding=0 if unavailable else int((candidates & ~corpus.embedded).sum()),
+            meaning_unavailable=unavailable,
+        )
 
-        waiting = candidates & (not self._embeddings.unavailable)
-        waiting[starts[-1] :] = False
-        self._embeddings.notice(inventory)
-        if encoder := self._embeddings.encoder:
-            query = blend([(encoder.encode(words), 1)])
-            for start, toolset in placed:
-                if len(rows := self._embeddings.vectors(toolset)):
-                    waiting[start : start + len(rows)] = False
-                    scores[start : start + len(rows)] += cosines(rows, query) * bool(terms)
-            relevant |= scores > 0.35
-        kept = np.flatnonzero(candidates & (relevant | keep_all)).tolist()
-        kept.sort(key=lambda at: (-scores[at], inventory.tools[at].name))
-        return Ranking(tuple(kept[:limit]), int(waiting.sum()), self._embeddings.unavailable)
 
-    def _index(self, toolset: Toolset) -> Index:
-        if (index := self._indexes.get(toolset.key)) is None:
-            index = build_index(enumerate(tool_words(toolset)))
-            self._indexes.put(toolset.key, index, index.size)
-        return index
+def _best(
+    corpus: Corpus,
+    candidates: NDArray[np.bool_],
+    query: str,
+    encoder: "Encoder | None",
+    count: int,
+    keep_all: bool,
+) -> NDArray[np.intp]:
+    wording = match_wording(query, corpus, candidates, encoder.knows if encoder else None)
+    scores = _WORDS_ALONE_WEIGHT * wording.scores
+    tokens = None
+    if encoder and (candidates & corpus.embedded).any() and encoder.can_read(wording.text):
+        tokens = encoder.encode_tokens(wording.text)
+        similarity = cosines(corpus.vectors, directions(tokens.mean(axis=0)))
+        scores = np.where(corpus.embedded, similarity + _WORDS_WEIGHT * wording.scores, scores)
+
+    if not keep_all:
+        candidates = _relevant(candidates, scores, wording)
+    best = _top(np.flatnonzero(candidates), scores[candidates], corpus, count)
+    if tokens is None or len(best) < 2 or not corpus.embedded[best].all():
+        return best
+    refined = _second_look(scores[best], similarity[best], corpus.vectors[best], tokens)
+    return _top(best, refined, corpus, count)
+
+
+def _relevant(
+    candidates: NDArray[np.bool_], scores: NDArray[np.float64], wording: Wording
+) -> NDArray[np.bool_]:
+    best = scores.max(where=candidates, initial=0)
+    floor = _FLOOR + (_FLOOR_FOR_ONE_WORD - _FLOOR) / max(wording.length, 1)
+    if best < floor and not wording.sure.any():
+        return wording.sure
+    return np.asarray(candidates & (scores > _SHARE_OF_BEST * best) | wording.sure)
+
+
+def _second_look(
+    scores: NDArray[np.float64],
+    similarity: NDArray[np.float64],
+    vectors: NDArray[np.int16],
+    tokens: NDArray[np.float32],
+) -> NDArray[np.float64]:
+    """Two measures that cost too much to take of every tool."""
+    # In a long request, the need is often in one or two words that the mean dilutes.
+    best_token = cosines(vectors, directions(tokens)).max(axis=0)
+    scores = scores + _BEST_TOKEN_SHARE * (best_token - similarity)
+    # The leading tools say the need in the catalog's own terms, which finds their like.
+    say = np.exp((scores - scores.max()) / _LEADERS_SPREAD)
+    return scores + _LEADERS_WEIGHT * cosines(vectors, directions(say @ vectors))
+
+
+def _top(
+    positions: NDArray[np.intp], scores: NDArray[np.float64], corpus: Corpus, count: int
+) -> NDArray[np.intp]:
+    """The first `count` by score, and by name where scores are equal."""
+    if len(positions) > count:
+        in_reach = scores >= np.partition(scores, -count)[-count]
+        positions, scores = positions[in_reach], scores[in_reach]
+    return positions[np.lexsort((corpus.name_order[positions], -scores))[:count]]

@@ -18,13 +18,16 @@ _HUMP = regex.compile(r"(?<=[\p{Ll}\d])(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})
 # Marks that writers often leave out: accents, Hebrew and Arabic vowel points, soft hyphens.
 _OPTIONAL = regex.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u064b-\u065f\u00ad]")
 
+# Words of grammar and of politeness, which say nothing of what a tool does.
 _FILLER_TEXT = """
 a about also am an and any are as at be been being but by can could d did do does for from had has
 have he her here him his how i if in into is it its just ll m may me might must my of on or our
 please re s shall she should so some such t than that the their them then there these they this
 those to us ve very was we were what when where which who whom whose why will with would you your
+able assist assistance give hello help hey hi kindly know let like looking need possible provide
+really specifically sure tell thank thanks want
 """
-FILLER = frozenset(_FILLER_TEXT.split())
+_FILLER = frozenset(_FILLER_TEXT.split())
 
 _local = threading.local()
 
@@ -45,6 +48,11 @@ def words_of(text: str) -> list[str]:
         if not spaced[1:].islower() and len(parts := _HUMP.split(spaced)) > 1:
             words += map(str.casefold, parts)
     return words
+
+
+def key_words(words: list[str]) -> list[str]:
+    """Without the filler, unless there is nothing else."""
+    return [word for word in words if word not in _FILLER] or words
 
 
 def as_phrase(name: str) -> str:
