@@ -50,8 +50,11 @@ def tool_words(toolset: Toolset) -> Iterator[dict[str, float]]:
 
 
 def alias_words(aliases: Sequence[str]) -> dict[str, float]:
-    """An alias counts as a name does, however many others the tool has."""
-    return {word: _NAME.weight for alias in aliases for word in key_words(words_of(alias))}
+    """The words of each alias share a weight of 1."""
+    phrases = [set(key_words(words_of(alias))) for alias in aliases]
+    # Of a word's weights, the last and greatest stays.
+    phrases.sort(key=len, reverse=True)
+    return {word: 1 / len(phrase) for phrase in phrases for word in phrase}
 
 
 def _own_fields(tool: Tool) -> list[dict[str, float]]:

@@ -25,11 +25,22 @@ _WEIGHT_UNIT = 1 / 64
 class Hits:
     """One row for each word of a query and each tool that has it in some form."""
 
+    word_count: int
+    tool_count: int
     word: NDArray[np.intp]
     position: NDArray[np.intp]
     weight: NDArray[np.float64]
     # The part of the weight that comes from the word as the query wrote it.
     exact_weight: NDArray[np.float64]
+
+    def tools_by_word(self) -> NDArray[np.intp]:
+        return np.bincount(self.word, minlength=self.word_count)
+
+    def words_by_tool(self) -> NDArray[np.intp]:
+        return np.bincount(self.position, minlength=self.tool_count)
+
+    def sum_by_tool(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.asarray(np.bincount(self.position, values, self.tool_count), np.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +70,8 @@ class Index:
         firsts = np.flatnonzero(np.diff(word * len(candidates) + position, prepend=-1))
         wanted = candidates[position[firsts]]
         return Hits(
+            word_count=len(words),
+            tool_count=len(candidates),
             word=word[firsts[wanted]],
             position=position[firsts[wanted]],
             weight=np.add.reduceat(weight, firsts)[wanted],

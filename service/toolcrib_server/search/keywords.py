@@ -1,45 +1,37 @@
-"""How well each tool's words match a query's: BM25 over weighted fields."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import compress
+"""Scores for the words that each tool shares with a query."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from toolcrib_server.search.index import Index
+from toolcrib_server.search.index import Hits
 
 # BM25's k1: how soon more of the same word stops counting.
 _SATURATION = 1.2
-# The share of a word's score that only its exact form earns. `list_databases` and `get_database`
+# The share of a word's score that only its exact form earns: `list_databases` and `get_database`
 # are different tools.
 _EXACT_SHARE = 0.3
 
 
-@dataclass(frozen=True)
-class Match:
-    # For each tool, the sum over the words. A word earns less than 1.
-    scores: NDArray[np.float64]
-    # For each tool, the share of the words that it has.
-    coverage: NDArray[np.float64]
-    # The words that no candidate has.
-    missing: frozenset[str]
+def bm25(hits: Hits, candidates: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """A word earns less than 1, in a catalog of any size.
 
-
-def match(words: Sequence[str], index: Index, candidates: NDArray[np.bool_]) -> Match:
-    """Only candidates are counted, so no other tool can sway the order."""
-    hits = index.find(words, candidates)
+    Only candidates count towards a word's rarity, so no other tool can sway the order.
+    """
     total = max(int(np.count_nonzero(candidates)), 1)
 
     def earned(weight: NDArray[np.float64]) -> NDArray[np.float64]:
         # A passing mention makes a word only a little more common.
-        tools = np.bincount(hits.word, np.minimum(weight, 1), len(words))
-        rarity = np.log((total + 1) / (np.maximum(tools, 1) + 0.5)) / np.log((total + 1) / 1.5)
+        tools = np.maximum(np.bincount(hits.word, np.minimum(weight, 1)), 1)
+        rarity = np.log((total + 1) / (tools + 0.5)) / np.log((total + 1) / 1.5)
         return np.asarray(rarity[hits.word] * weight / (weight + _SATURATION))
 
-    each = (1 - _EXACT_SHARE) * earned(hits.weight) + _EXACT_SHARE * earned(hits.exact_weight)
-    return Match(
-        scores=np.bincount(hits.position, each, len(candidates)).astype(np.float64),
-        coverage=np.bincount(hits.position, minlength=len(candidates)) / max(len(words), 1),
-        missing=frozenset(compress(words, np.bincount(hits.word, minlength=len(words)) == 0)),
+    return hits.sum_by_tool(
+        (1 - _EXACT_SHARE) * earned(hits.weight) + _EXACT_SHARE * earned(hits.exact_weight)
     )
+
+
+def alias_scores(hits: Hits) -> NDArray[np.float64]:
+    """1 when the query is an alias, at least 1/2 when it holds one, and little for part of one."""
+    share_of_alias = np.minimum(hits.sum_by_tool(hits.weight), 1)
+    share_of_query = hits.words_by_tool() / max(hits.word_count, 1)
+    return np.asarray(share_of_alias**2 * (1 + share_of_query) / 2)

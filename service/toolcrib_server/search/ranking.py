@@ -17,16 +17,14 @@ from toolcrib_server.search.wording import Wording, match_wording
 if TYPE_CHECKING:
     from toolcrib_server.search.encoder import Encoder
 
-# Scores are on the scale of a cosine. Without a vector, a tool's words stand in for it.
+# A tool's score is its cosine with the query, plus this much of its words' score. A tool without
+# a vector gets all of its words' score instead, which on average comes to the same.
 _WORDS_WEIGHT = 0.35
-_WORDS_ALONE_WEIGHT = 1.0
 
-# The best tool must score this much. Unrelated short texts are often somewhat alike by chance, so
-# the floor is higher for a query of few words.
-_FLOOR = 0.25
-_FLOOR_FOR_ONE_WORD = 0.45
-# The other tools must score this share of the best.
-_SHARE_OF_BEST = 0.5
+# What the best tool must score, and the share of that which the others must. Each is given for a
+# query of one word and for a long one: a tool that fits few words fits them closely.
+_FLOOR = (0.44, 0.23)
+_SHARE_OF_BEST = (0.6, 0.3)
 
 _SHORTLIST = 50
 _BEST_TOKEN_SHARE = 0.3
@@ -83,12 +81,13 @@ def _best(
     keep_all: bool,
 ) -> NDArray[np.intp]:
     wording = match_wording(query, corpus, candidates, encoder.knows if encoder else None)
-    scores = _WORDS_ALONE_WEIGHT * wording.scores
+    scores = wording.scores
     tokens = None
     if encoder and (candidates & corpus.embedded).any() and encoder.can_read(wording.text):
         tokens = encoder.encode_tokens(wording.text)
         similarity = cosines(corpus.vectors, directions(tokens.mean(axis=0)))
         scores = np.where(corpus.embedded, similarity + _WORDS_WEIGHT * wording.scores, scores)
+    scores = scores + wording.alias_scores
 
     if not keep_all:
         candidates = _relevant(candidates, scores, wording)
@@ -102,11 +101,11 @@ def _best(
 def _relevant(
     candidates: NDArray[np.bool_], scores: NDArray[np.float64], wording: Wording
 ) -> NDArray[np.bool_]:
+    floor, share = (long + (one - long) / wording.length for one, long in (_FLOOR, _SHARE_OF_BEST))
     best = scores.max(where=candidates, initial=0)
-    floor = _FLOOR + (_FLOOR_FOR_ONE_WORD - _FLOOR) / max(wording.length, 1)
-    if best < floor and not wording.sure.any():
-        return wording.sure
-    return np.asarray(candidates & (scores > _SHARE_OF_BEST * best) | wording.sure)
+    if best < floor:
+        return wording.complete
+    return np.asarray(candidates & (scores >= share * best) | wording.complete)
 
 
 def _second_look(

@@ -10,7 +10,7 @@ from rapidfuzz.distance import OSA
 from toolcrib_server.search.index import Index
 
 _SHORTEST = 4
-_SHORTEST_WITH_TWO_SLIPS = 9
+_SHORTEST_WITH_TWO_SLIPS = 10
 _SHORTEST_HALF = 3
 _LONGEST = 40
 

@@ -1,4 +1,4 @@
-"""What a query's words say of each tool: its own words, its aliases, and spelling put right."""
+"""What a query's words say of each tool, once their spelling is put right."""
 
 import re
 from collections.abc import Callable
@@ -8,14 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toolcrib_server.search.corpus import Corpus
-from toolcrib_server.search.keywords import match
+from toolcrib_server.search.keywords import alias_scores, bm25
 from toolcrib_server.search.spelling import correction
 from toolcrib_server.search.words import key_words, words_of
 
 _MAX_WORDS = 256
-_MAX_CORRECTIONS = 8
-# The model has not seen a tool's aliases, so they must make up for its meaning too.
-_ALIAS_WEIGHT = 3
+_MAX_CORRECTIONS = 6
 # Enough to tell `turn_on` from `turn_off`.
 _FILLER_WEIGHT = 0.1
 # A long query has more words to match, but says only a little more.
@@ -29,8 +27,11 @@ class Wording:
     # How many different words it has, filler aside.
     length: int
     scores: NDArray[np.float64]
-    # The candidates that are relevant whatever they score: they have every word, or an alias.
-    sure: NDArray[np.bool_]
+    alias_scores: NDArray[np.float64]
+    # The candidates that have every word, and so are relevant whatever they score.
+    complete: NDArray[np.bool_]
+    # The words that no candidate has.
+    missing: list[str]
 
 
 def match_wording(
@@ -40,33 +41,33 @@ def match_wording(
     is_a_word: Callable[[str], bool] | None,
 ) -> Wording:
     """`is_a_word` keeps real words that no tool has from being taken for misspellings."""
-    wording, missing = _as_written(query, corpus, candidates)
-    suspects = [word for word in missing if word.isalpha() and not (is_a_word and is_a_word(word))]
+    wording = _as_written(query, corpus, candidates)
+    suspects = [w for w in wording.missing if w.isalpha() and not (is_a_word and is_a_word(w))]
     text = query
     for word in suspects[:_MAX_CORRECTIONS]:
         if meant := correction(word, [corpus.words, corpus.aliases], candidates):
-            text, count = re.subn(word, meant, text, flags=re.IGNORECASE)
-            # The query may have had it in another form, such as with accents.
+            text, count = re.subn(rf"(?<![^\W_]){word}(?![^\W_])", meant, text, flags=re.IGNORECASE)
+            # The query may have had it with accents, or inside a camelCase word.
             text += "" if count else f" {meant}"
-    return wording if text == query else _as_written(text, corpus, candidates)[0]
+    return wording if text == query else _as_written(text, corpus, candidates)
 
 
-def _as_written(
-    text: str, corpus: Corpus, candidates: NDArray[np.bool_]
-) -> tuple[Wording, list[str]]:
-    """Also gives the words that no candidate has."""
+def _as_written(text: str, corpus: Corpus, candidates: NDArray[np.bool_]) -> Wording:
     every_word = list(dict.fromkeys(words_of(text)))[:_MAX_WORDS]
     words = key_words(every_word)
-    own = match(words, corpus.words, candidates)
-    scores, sure, missing = own.scores, own.coverage == 1, own.missing
-    if len(corpus.aliases.postings):
-        aliased = match(words, corpus.aliases, candidates)
-        scores = scores + _ALIAS_WEIGHT * aliased.scores
-        sure |= aliased.coverage > 0
-        missing &= aliased.missing
+    own, aliased = corpus.words.find(words, candidates), corpus.aliases.find(words, candidates)
+    scores = bm25(own, candidates)
     if filler := [word for word in every_word if word not in words]:
-        scores = scores + _FILLER_WEIGHT * match(filler, corpus.words, candidates).scores * (
-            scores > 0
-        )
-    scores = scores / max(len(words), 1) ** _LENGTH_POWER
-    return Wording(text, len(words), scores, sure), [word for word in words if word in missing]
+        tie_breaks = bm25(corpus.words.find(filler, candidates), candidates)
+        scores += _FILLER_WEIGHT * tie_breaks * (scores > 0)
+
+    length = max(len(words), 1)
+    found = own.tools_by_word() + aliased.tools_by_word()
+    return Wording(
+        text=text,
+        length=length,
+        scores=scores / length**_LENGTH_POWER,
+        alias_scores=alias_scores(aliased),
+        complete=(own.words_by_tool() == length) | (aliased.words_by_tool() == length),
+        missing=[word for word, tools in zip(words, found, strict=True) if not tools],
+    )
