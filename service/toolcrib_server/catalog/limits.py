@@ -35,8 +35,9 @@ WILDCARD_RULES = Limit(200, "wildcard patterns", "use exact names or mcp__<serve
 POLICY_ITEMS = Limit(10_000, "items", "cover whole servers with mcp__<server>")
 POLICY_PATTERNS = Limit(100_000, "patterns and words", "cover whole servers with mcp__<server>")
 POLICY_WILDCARDS = Limit(500, "wildcard patterns", "use exact names or mcp__<server>")
-SCOPE_VALUES = Limit(1_000, "values", "scope by a label instead")
+VALUES = Limit(1_000, "values", "list fewer")
 EDITS = Limit(10_000, "edits", "replace the whole policy instead")
+WHOLESALE_EDITS = Limit(10, "replaces, reverts and rollbacks", "send them in several batches")
 
 CONDITION_RUNS = Limit(100_000, "runs of `when`", "give those hooks narrower patterns")
 WILDCARD_STEPS = Limit(20_000_000, "matching steps", "start the patterns with fixed text")

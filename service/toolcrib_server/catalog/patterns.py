@@ -102,18 +102,3 @@ class NameIndex:
             steps = len(names) * len(pieces)
             names = [name for name in names if fits(pieces, name)]
         return [position for name in names for position in self._by_name[name]], steps
-
-
-class Matcher:
-    """Matches many patterns for one request, and refuses it before that takes too long."""
-
-    def __init__(self, index: NameIndex) -> None:
-        self._index = index
-        self._steps = 0
-
-    def find(self, pattern: str) -> list[int]:
-        positions, steps = self._index.find(pattern)
-        if steps:
-            self._steps += steps
-            limits.WILDCARD_STEPS.check("wildcard patterns", self._steps)
-        return positions

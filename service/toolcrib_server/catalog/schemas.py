@@ -142,16 +142,18 @@ def _modernize(schema: Any) -> None:
             schema[exclusive] = schema.pop(bound)
     if not isinstance(schema.get("required", []), list):  # draft 3 put a boolean on the property
         del schema["required"]
+    for inner in _subschemas(schema):
+        _modernize(inner)
 
+
+def _subschemas(schema: Json) -> Iterator[Any]:
     for keyword, value in schema.items():
         if keyword in _SCHEMAS:
-            _modernize(value)
+            yield value
         elif keyword in _SCHEMA_MAPS and isinstance(value, dict):
-            for inner in value.values():
-                _modernize(inner)
+            yield from value.values()
         elif keyword in _SCHEMA_LISTS and isinstance(value, list):
-            for inner in value:
-                _modernize(inner)
+            yield from value
 
 
 def _modernize_array(schema: Json) -> None:

@@ -1,6 +1,7 @@
 """Other people's text, made fit for a model or a message."""
 
 import json
+import shlex
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,6 +23,11 @@ def quoted(text: str, limit: int = 200) -> str:
         line = " ".join("".join(c if c.isprintable() else " " for c in line).split())
     ellipsis = "…" if len(text) > limit else ""
     return to_json(line + ellipsis).replace("<", "‹").replace(">", "›")
+
+
+def command_line(*arguments: str) -> str:
+    """A toolcrib command that is safe to paste into a shell."""
+    return shlex.join(["toolcrib", *arguments])
 
 
 def nearest(name: str, names: Iterable[str]) -> list[str]:

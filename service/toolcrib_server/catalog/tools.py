@@ -81,10 +81,13 @@ def toolset_key(header: pb.Toolset) -> Hashable:
     return header.digest, header.mcp_server, header.profile, _flag(header, "always_load")
 
 
+def count_tools(header: pb.Toolset, body: pb.Toolset) -> int:
+    return len(body.tools) or len(profile_named(header.profile).tools)
+
+
 def build_toolset(header: pb.Toolset, body: pb.Toolset) -> Toolset:
     """`body` has the description and the tools, which the digest in `header` stands for."""
     limits.NAME.check("mcp_server", len(header.mcp_server))
-    limits.TOOLS.check("tools", len(body.tools))
     if header.profile and header.mcp_server:
         raise invalid("profile: a profile describes built-in tools; leave it or mcp_server empty")
     profile = profile_named(header.profile)

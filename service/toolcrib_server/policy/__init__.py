@@ -1,0 +1,1 @@
+"""What a policy is: lists, hooks, aliases and scopes, and how edits change it."""

@@ -1,0 +1,121 @@
+"""A hook's `when`: a CEL expression on the tool and the session."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+from cel_expr_python import cel
+
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib.v1.errors_pb2 import ERROR_REASON_INVALID_CONDITION
+from toolcrib_server.catalog import limits
+from toolcrib_server.catalog.refusal import Refusal
+from toolcrib_server.catalog.service_tools import TOOL_SEARCH
+from toolcrib_server.catalog.tools import Tool
+
+DEFAULT_CONTEXT_WINDOW = 200_000
+
+_VARIABLES = {
+    "tool.name": cel.Type.STRING,
+    "tool.mcp_server": cel.Type.STRING,
+    "tool.source_name": cel.Type.STRING,
+    "tool.estimated_tokens": cel.Type.INT,
+    "tool.read_only": cel.Type.BOOL,
+    "session.client": cel.Type.STRING,
+    "session.kind": cel.Type.STRING,
+    "session.entry_point": cel.Type.STRING,
+    "session.fork_mode": cel.Type.BOOL,
+    "session.labels": cel.Type.Map(cel.Type.STRING, cel.Type.STRING),
+    "session.subagent": cel.Type.STRING,
+    "session.context_window": cel.Type.INT,
+}
+# Without loops, a condition's cost is bounded by its length.
+_NO_LOOPS = "stdlib: {exclude_macros: [all, exists, exists_one, map, filter]}"
+_STRING = r"""[rR]?(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
+_REGEX_ARGUMENT = re.compile(rf"matches\s*\(\s*(?:[\w.]+\s*,\s*)?({_STRING})\s*\)")
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    program: cel.Expression
+    # Judged by the text, so true at times when it need not be, but never wrongly false.
+    reads_tool: bool
+    reads_labels: bool
+
+    def test(self, tool: Tool, session_facts: Mapping[str, Any]) -> bool | str:
+        """Whether it holds, or else the text of the error."""
+        facts = {
+            **session_facts,
+            "tool.name": tool.name,
+            "tool.mcp_server": tool.mcp_server,
+            "tool.source_name": tool.source_name,
+            "tool.estimated_tokens": tool.estimated_tokens,
+            "tool.read_only": tool.traits.read_only,
+        }
+        value = self.program.eval(data=facts).value()
+        return value if isinstance(value, bool) else str(value)
+
+
+def session_facts(session: pb.Session, labels: Mapping[str, str]) -> dict[str, Any]:
+    return {
+        "session.client": session.client,
+        "session.kind": session.kind,
+        "session.entry_point": session.entry_point,
+        "session.fork_mode": session.fork_mode,
+        "session.labels": labels,
+        "session.subagent": session.subagent.name,
+        "session.context_window": session.model.context_window or DEFAULT_CONTEXT_WINDOW,
+    }
+
+
+@lru_cache(maxsize=limits.POLICY_ITEMS.most)
+def compiled(text: str) -> Condition:
+    return Condition(_environment().compile(text), "tool" in text, "labels" in text)
+
+
+def check_condition(text: str) -> None:
+    """Refuses a condition that does not compile, or that fails on a session with no labels."""
+    limits.CONDITION.check("when", len(text))
+    try:
+        condition = compiled(text)
+    except RuntimeError as error:
+        raise _refusal(_compile_error(str(error))) from None
+    if condition.program.return_type() != cel.Type.BOOL:
+        raise _refusal('it must be true or false, such as session.kind == "bg"')
+
+    # && and || can step over a bad regular expression, so each is also tried alone.
+    regexes = [compiled(f'"".matches({regex})') for regex in _REGEX_ARGUMENT.findall(text)]
+    for trial in (*regexes, condition):
+        error_text = trial.test(TOOL_SEARCH, session_facts(pb.Session(), {}))
+        if isinstance(error_text, str):
+            raise _refusal(_run_error(error_text))
+
+
+@cache
+def _environment() -> cel.Env:
+    return cel.NewEnv(config=cel.NewEnvConfigFromYaml(_NO_LOOPS), variables=_VARIABLES)
+
+
+def _compile_error(error: str) -> str:
+    if "recursion limit" in error:
+        return "it is nested too deeply; simplify it"
+    cause = error.splitlines()[0].rpartition("<input>:")[2].replace(" (in container '')", "")
+    if "undeclared reference" in cause:
+        return f"at {cause}; quote text, and use {', '.join(_VARIABLES)}"
+    return f'at {cause}; write CEL, such as session.kind == "bg" && tool.estimated_tokens > 500'
+
+
+def _run_error(error: str) -> str:
+    cause = error.partition(": ")[2]
+    if error.startswith("NOT_FOUND"):
+        return (
+            f"it fails on a session with no labels ({cause}); "
+            'test first, as in "team" in session.labels && session.labels["team"] == "x"'
+        )
+    return f"it fails when it is tried ({cause}); correct that part"
+
+
+def _refusal(message: str) -> Refusal:
+    return Refusal(ERROR_REASON_INVALID_CONDITION, f"when: {message}")

@@ -1,0 +1,64 @@
+"""Which sessions a policy item is for."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from toolcrib.v1 import tools_pb2 as pb
+
+EVERYONE = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Every field must hold. Values are sorted, so that equal scopes compare equal."""
+
+    clients: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = ()
+    entry_points: tuple[str, ...] = ()
+    labels: tuple[tuple[str, str], ...] = ()
+    rollout: int = EVERYONE
+
+    def admits_caller(self, session: pb.Session) -> bool:
+        """The part that is the same for many sessions: client, kind and entry point."""
+        return (
+            (not self.clients or session.client in self.clients)
+            and (not self.kinds or session.kind in self.kinds)
+            and (not self.entry_points or session.entry_point in self.entry_points)
+        )
+
+    def admits_labels(self, labels: Mapping[str, str]) -> bool:
+        return all(labels.get(key) == value for key, value in self.labels)
+
+    def admits_id(self, identity: str, session_id: str) -> bool:
+        if self.rollout == EVERYONE:
+            return True
+        return bool(session_id) and bucket(identity, session_id) < self.rollout
+
+    def covers(self, other: "Scope") -> bool:
+        """Whether it admits every session that `other` does, for one and the same item."""
+        choices = (
+            (self.clients, other.clients),
+            (self.kinds, other.kinds),
+            (self.entry_points, other.entry_points),
+        )
+        return (
+            all(not ours or (theirs and set(theirs) <= set(ours)) for ours, theirs in choices)
+            and set(self.labels) <= set(other.labels)
+            and self.rollout >= other.rollout
+        )
+
+    def __str__(self) -> str:
+        """Such as "kind bg, team=payments, rollout 10%". Empty when it admits everyone."""
+        choices = {"client": self.clients, "kind": self.kinds, "entry point": self.entry_points}
+        parts = [f"{field} {' or '.join(values)}" for field, values in choices.items() if values]
+        parts += [f"{key}={value}" for key, value in self.labels]
+        if self.rollout != EVERYONE:
+            parts.append(f"rollout {self.rollout}%")
+        return ", ".join(parts)
+
+
+def bucket(identity: str, session_id: str) -> int:
+    """0 to 99. Changing this hash would move live sessions in and out of rollouts."""
+    digest = hashlib.sha256(f"{identity}\0{session_id}".encode()).digest()
+    return int.from_bytes(digest[:8]) % 100

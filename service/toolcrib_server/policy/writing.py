@@ -1,0 +1,69 @@
+"""Policy items as the admin API's messages."""
+
+from toolcrib.v1 import admin_pb2 as admin
+from toolcrib_server.policy.changes import Change
+from toolcrib_server.policy.items import Alias, Effect, Hook, Item, ListEntry, Policy
+from toolcrib_server.policy.scopes import EVERYONE, Scope
+
+EFFECTS: dict[Effect, admin.Effect.ValueType] = {
+    "load": admin.EFFECT_LOAD,
+    "defer": admin.EFFECT_DEFER,
+    "hide": admin.EFFECT_HIDE,
+}
+
+
+def policy_message(policy: Policy) -> admin.Policy:
+    return admin.Policy(
+        defer=[_entry(entry) for entry in policy.entries if entry.list_name == "defer"],
+        never_defer=[_entry(entry) for entry in policy.entries if entry.list_name != "defer"],
+        hooks=map(_hook, policy.hooks),
+        aliases=map(_alias, policy.aliases),
+    )
+
+
+def change_message(change: Change) -> admin.Change:
+    return admin.Change(before=_item(change.before), after=_item(change.after))
+
+
+def _item(item: Item | None) -> admin.PolicyItem | None:
+    match item:
+        case ListEntry(list_name="defer"):
+            return admin.PolicyItem(defer=_entry(item))
+        case ListEntry():
+            return admin.PolicyItem(never_defer=_entry(item))
+        case Hook():
+            return admin.PolicyItem(hook=_hook(item))
+        case Alias():
+            return admin.PolicyItem(alias=_alias(item))
+    return None
+
+
+def _entry(entry: ListEntry) -> admin.ListEntry:
+    return admin.ListEntry(pattern=entry.pattern, scope=_scope(entry.scope))
+
+
+def _hook(hook: Hook) -> admin.Hook:
+    return admin.Hook(
+        name=hook.name,
+        patterns=hook.patterns,
+        effect=EFFECTS[hook.effect],
+        priority=hook.priority,
+        scope=_scope(hook.scope),
+        when=hook.when,
+    )
+
+
+def _alias(alias: Alias) -> admin.Alias:
+    return admin.Alias(pattern=alias.pattern, words=alias.words)
+
+
+def _scope(scope: Scope) -> admin.Scope | None:
+    if scope == Scope():
+        return None
+    return admin.Scope(
+        clients=scope.clients,
+        kinds=scope.kinds,
+        entry_points=scope.entry_points,
+        labels=dict(scope.labels),
+        rollout=None if scope.rollout == EVERYONE else scope.rollout,
+    )
