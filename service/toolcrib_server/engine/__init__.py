@@ -1,0 +1,1 @@
+"""The rules: which tools are hidden, loaded or deferred, and which calls may run."""

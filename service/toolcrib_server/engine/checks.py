@@ -1,0 +1,75 @@
+"""Applies the permission rules to a call. The first step that applies decides."""
+
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.catalog import limits, names
+from toolcrib_server.catalog.service_tools import SERVICE_TOOLS
+from toolcrib_server.catalog.text import quoted
+from toolcrib_server.catalog.tools import Tool
+from toolcrib_server.engine.decisions import HIDDEN
+from toolcrib_server.engine.permissions import PermissionRule
+from toolcrib_server.engine.resolution import Resolution
+from toolcrib_server.engine.sessions import Conversation
+from toolcrib_server.engine.setups import Setup
+
+_Rules = list[PermissionRule]
+_Verdict = tuple[pb.Verdict.ValueType, str]
+
+
+def check_call(
+    resolution: Resolution, conversation: Conversation, name: str, applies_input_rules: bool
+) -> pb.CheckToolCallResponse:
+    limits.NAME.check("name", len(name))
+    setup = resolution.setup
+    if name not in setup.inventory.position_of:
+        reason = f"There is no tool named {quoted(name)} in this session."
+        return pb.CheckToolCallResponse(verdict=pb.VERDICT_DENY, reason=reason)
+    decision = resolution.decision_message(name, conversation)
+    if decision.state == HIDDEN:
+        reason = f"{name} is not available in this session: {decision.detail}."
+        return pb.CheckToolCallResponse(verdict=pb.VERDICT_DENY, reason=reason, tool=decision)
+
+    tool = resolution.tool(name)
+    deny = setup.deny.matching(tool.spellings, tool.server_spellings)
+    ask = setup.ask.matching(tool.spellings, tool.server_spellings)
+    allow = _allow_rules(tool, setup)
+    verdict, reason = _verdict(tool, deny, ask, allow, applies_input_rules)
+    reply = pb.CheckToolCallResponse(verdict=verdict, reason=reason, tool=decision)
+    for field, rules in (("deny", deny), ("ask", ask), ("allow", allow)):
+        if texts := [rule.text for rule in rules if rule.on_input]:
+            getattr(reply.input_rules, field).extend(texts)
+    return reply
+
+
+def _verdict(
+    tool: Tool, deny: _Rules, ask: _Rules, allow: _Rules, applies_input_rules: bool
+) -> _Verdict:
+    if tool in SERVICE_TOOLS:
+        return pb.VERDICT_ALLOW, f"{tool.name} only makes other tools available."
+    if rule := _first(ask, on_input=False):
+        return pb.VERDICT_ASK, f"The ask rule {rule} matches."
+    if not applies_input_rules and (rule := _first(deny + ask, on_input=True)):
+        return pb.VERDICT_ASK, f"The rule {rule} depends on the input, which is not checked."
+    if rule := _first(allow, on_input=False):
+        return pb.VERDICT_ALLOW, f"The allow rule {rule} matches."
+    if not tool.mcp_server and tool.traits.read_only:
+        return pb.VERDICT_ALLOW, f"{tool.name} is built in and read-only."
+    return pb.VERDICT_ASK, f"No rule allows {tool.name}."
+
+
+def _first(rules: _Rules, *, on_input: bool) -> str | None:
+    return next((rule.text for rule in rules if rule.on_input == on_input), None)
+
+
+def _allow_rules(tool: Tool, setup: Setup) -> _Rules:
+    """An allow rule must not reach a second tool or server through a cleaned name they share."""
+    if not setup.allow.rules:
+        return []
+    servers = tool.server_spellings
+    if len(servers) > 1 and any(
+        toolset.mcp_server != tool.mcp_server
+        and names.clean(toolset.mcp_server) == names.clean(tool.mcp_server)
+        for toolset in setup.inventory.toolsets
+    ):
+        servers = servers[:1]
+    spellings = tool.name, names.spelled(tool.mcp_server, tool.source_name)
+    return setup.allow.matching(spellings, servers)

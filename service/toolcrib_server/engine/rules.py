@@ -1,0 +1,86 @@
+"""Five rules hide a tool, and six decide whether it is deferred. The first that applies wins."""
+
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.catalog.service_tools import SERVICE_TOOLS
+from toolcrib_server.catalog.tools import Tool
+from toolcrib_server.engine.decisions import DEFERRED, HIDDEN, LOADED, Decision
+from toolcrib_server.engine.facts import Facts
+
+_ALWAYS_LOAD = Decision(LOADED, pb.RULE_ALWAYS_LOAD, "alwaysLoad is set")
+_MCP_TOOL = Decision(DEFERRED, pb.RULE_MCP_TOOL, "MCP tools are deferred")
+_SHOULD_DEFER = {
+    True: Decision(DEFERRED, pb.RULE_SHOULD_DEFER, "shouldDefer is true"),
+    False: Decision(LOADED, pb.RULE_SHOULD_DEFER, "shouldDefer is false"),
+    None: Decision(LOADED, pb.RULE_SHOULD_DEFER, "shouldDefer is not set"),
+}
+_NO_CHECK = Decision(LOADED, pb.RULE_SHOULD_DEFER, "no check was reported by the client")
+
+
+def hidden_by_override(tool: Tool, facts: Facts) -> Decision | None:
+    return facts.hidden_by_hook.get(tool) or facts.setup.hidden_by_client.get(tool)
+
+
+def denied(tool: Tool, facts: Facts) -> Decision | None:
+    return facts.setup.denied.get(tool)
+
+
+def disabled(tool: Tool, facts: Facts) -> Decision | None:
+    variable = facts.setup.switches.disabled.get(tool.name)
+    return Decision(HIDDEN, pb.RULE_DISABLED, variable) if variable else None
+
+
+def outside_subagent(tool: Tool, facts: Facts) -> Decision | None:
+    return facts.setup.outside_subagent.get(tool)
+
+
+def unusable(tool: Tool, facts: Facts) -> Decision | None:
+    flaw = tool.flaw or (tool.anthropic_flaw if facts.setup.api == pb.API_ANTHROPIC else "")
+    return Decision(HIDDEN, pb.RULE_UNUSABLE, flaw) if flaw else None
+
+
+def override(tool: Tool, facts: Facts) -> Decision | None:
+    decision = facts.overridden_by_hook.get(tool) or facts.setup.overridden_by_client.get(tool)
+    if decision and decision.state == DEFERRED and tool in SERVICE_TOOLS:
+        return None  # the session could never recover
+    return decision
+
+
+def always_load(tool: Tool, facts: Facts) -> Decision | None:
+    return _ALWAYS_LOAD if tool.always_load else None
+
+
+def never_defer(tool: Tool, facts: Facts) -> Decision | None:
+    if tool.mcp_server:
+        return None
+    return facts.never_deferred.get(tool.name) or facts.never_defer_list.get(tool)
+
+
+def mcp_tool(tool: Tool, facts: Facts) -> Decision | None:
+    return _MCP_TOOL if tool.mcp_server else None
+
+
+def defer_list(tool: Tool, facts: Facts) -> Decision | None:
+    return None if tool.mcp_server else facts.defer_list.get(tool)
+
+
+def should_defer(tool: Tool, facts: Facts) -> Decision:
+    if tool.should_defer is None and tool.checked_at_run_time:
+        return _NO_CHECK
+    return _SHOULD_DEFER[tool.should_defer]
+
+
+def decide(tool: Tool, facts: Facts) -> Decision:
+    return (
+        hidden_by_override(tool, facts)
+        or denied(tool, facts)
+        or disabled(tool, facts)
+        or outside_subagent(tool, facts)
+        or unusable(tool, facts)
+        # The six deferral rules.
+        or override(tool, facts)
+        or always_load(tool, facts)
+        or never_defer(tool, facts)
+        or mcp_tool(tool, facts)
+        or defer_list(tool, facts)
+        or should_defer(tool, facts)
+    )

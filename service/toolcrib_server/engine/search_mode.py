@@ -1,0 +1,44 @@
+"""Whether tool search is on. When it is off, nothing is deferred."""
+
+from collections.abc import Sequence
+
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.catalog.tools import Tool
+from toolcrib_server.engine.setups import Setup
+from toolcrib_server.engine.switches import BETAS_OFF, TOOL_SEARCH
+
+EXPLANATIONS = {
+    pb.SEARCH_REASON_ON: "tool search is on",
+    pb.SEARCH_REASON_TOOL_HIDDEN: "ToolSearch is hidden",
+    pb.SEARCH_REASON_TURNED_OFF: f"{TOOL_SEARCH} turns tool search off",
+    pb.SEARCH_REASON_GATEWAY_REJECTED: "the gateway rejected tool search",
+    pb.SEARCH_REASON_BETAS_OFF: f"{BETAS_OFF} turns tool search off",
+    pb.SEARCH_REASON_NOTHING_DEFERRED: "nothing is deferred",
+    pb.SEARCH_REASON_FITS_WINDOW: f"all tools fit the share of the window that {TOOL_SEARCH} sets",
+}
+
+
+def search_reason(
+    setup: Setup, deferred: Sequence[Tool], *, search_hidden: bool, has_fetched: bool
+) -> pb.SearchReason.ValueType:
+    switches, model = setup.switches, setup.shape.model
+    forced = switches.search == "force" and model.first_party
+
+    if search_hidden:
+        return pb.SEARCH_REASON_TOOL_HIDDEN
+    if switches.search == "off":
+        return pb.SEARCH_REASON_TURNED_OFF
+    if model.gateway_rejected and setup.native_deferral and switches.search == "unset":
+        return pb.SEARCH_REASON_GATEWAY_REJECTED
+    if switches.betas_off and setup.native_deferral and not forced:
+        return pb.SEARCH_REASON_BETAS_OFF
+    if not (deferred or has_fetched or setup.pending_servers):
+        return pb.SEARCH_REASON_NOTHING_DEFERRED
+    if switches.search == "auto" and not has_fetched and _fit(deferred, setup):
+        return pb.SEARCH_REASON_FITS_WINDOW
+    return pb.SEARCH_REASON_ON
+
+
+def _fit(tools: Sequence[Tool], setup: Setup) -> bool:
+    tokens = sum(tool.estimated_tokens for tool in tools)
+    return 100 * tokens <= setup.switches.auto_percent * setup.context_window

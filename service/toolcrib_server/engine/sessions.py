@@ -1,0 +1,73 @@
+"""Splits a Session in two: what is one conversation's own, and the shape that many share."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.catalog import limits
+from toolcrib_server.engine.switches import KNOWN_VARIABLES
+from toolcrib_server.policy.reading import without_nul
+
+_OWN_FIELDS = ("id", "labels", "fetched_tools", "retained_tools", "pinned_revision")
+
+
+class Conversation(NamedTuple):
+    """The fields of a Session that differ from one conversation to the next."""
+
+    id: str
+    labels: Mapping[str, str]
+    fetched_tools: tuple[str, ...]
+    retained_tools: tuple[str, ...]
+    pinned_revision: int
+
+    @property
+    def has_fetched(self) -> bool:
+        return bool(self.fetched_tools or self.retained_tools)
+
+    def has(self, name: str) -> bool:
+        return name in self.fetched_tools or name in self.retained_tools
+
+
+def take_conversation(session: pb.Session) -> Conversation:
+    """Moves a conversation's own fields out of `session`, which leaves its shape."""
+    limits.NAME.check("session.id", len(session.id))
+    labels: dict[str, str] = {}
+    if sent := session.labels:
+        limits.LABELS.check("session.labels", len(sent))
+        labels = {key: sent[key] for key in sorted(sent)}
+        limits.NAME.check("session.labels", max(map(len, (*labels, *labels.values()))))
+    fetched, retained = tuple(session.fetched_tools[:]), tuple(session.retained_tools[:])
+    if names := fetched + retained:
+        limits.FETCHED.check("session.fetched_tools and retained_tools", len(names))
+        limits.NAME.check("session.fetched_tools and retained_tools", max(map(len, names)))
+    conversation = Conversation(
+        without_nul("session.id", session.id), labels, fetched, retained, session.pinned_revision
+    )
+    for field in _OWN_FIELDS:
+        session.ClearField(field)  # type: ignore[arg-type]
+    return conversation
+
+
+def take_bodies(shape: pb.Session) -> dict[str, bytes]:
+    """Puts digests in place of the tools that were sent, and returns what each stands for.
+
+    It also drops what is never read, so that no stray variable reaches a cache or the log.
+    """
+    limits.TOOLSETS.check("session.toolsets", len(shape.toolsets))
+    shape.DiscardUnknownFields()
+    for variable in set(shape.settings.env) - KNOWN_VARIABLES:
+        del shape.settings.env[variable]
+
+    bodies = {}
+    for toolset in shape.toolsets:
+        if toolset.tools or not toolset.digest:
+            body = pb.Toolset(description=toolset.description, tools=toolset.tools)
+            serialized = body.SerializeToString(deterministic=True)
+            toolset.digest = hashlib.sha256(serialized).hexdigest()[:32]
+            bodies[toolset.digest] = serialized
+            toolset.ClearField("tools")
+        toolset.description = ""
+        toolset.error = toolset.error[: limits.LONG_TEXT.most]
+        toolset.error_code = toolset.error_code[: limits.NAME.most]
+    return bodies

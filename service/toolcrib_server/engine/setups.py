@@ -1,0 +1,152 @@
+"""What a session's shape says about its tools, before any policy is consulted."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.catalog import limits
+from toolcrib_server.catalog.inventory import Inventory
+from toolcrib_server.catalog.matcher import Matcher, first_wins
+from toolcrib_server.catalog.patterns import split_rule
+from toolcrib_server.catalog.refusal import invalid
+from toolcrib_server.catalog.tools import Tool
+from toolcrib_server.engine.decisions import DEFERRED, HIDDEN, LOADED, Decision
+from toolcrib_server.engine.permissions import RuleList
+from toolcrib_server.engine.switches import Switches, read_switches
+from toolcrib_server.policy.conditions import DEFAULT_CONTEXT_WINDOW
+from toolcrib_server.policy.reading import without_nul
+
+_NATIVE_APIS = (pb.API_ANTHROPIC, pb.API_OPENAI_RESPONSES)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Setup:
+    # The Session, less a conversation's own fields and with digests in place of tools.
+    shape: pb.Session
+    serialized: bytes
+    digest: str
+    inventory: Inventory
+    switches: Switches
+    allow: RuleList
+    ask: RuleList
+    deny: RuleList
+    hidden_by_client: Mapping[Tool, Decision]
+    overridden_by_client: Mapping[Tool, Decision]
+    denied: Mapping[Tool, Decision]
+    outside_subagent: Mapping[Tool, Decision]
+    api: pb.Api.ValueType
+    native_deferral: bool
+    context_window: int
+    pending_servers: tuple[str, ...]
+    failed_servers: tuple[pb.FailedMcpServer, ...]
+    # Patterns that would match a tool in another case.
+    near_misses: tuple[tuple[str, Tool], ...]
+    warnings: tuple[pb.Warning, ...]
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it holds beside its inventory."""
+        rules = len(self.allow.rules) + len(self.ask.rules) + len(self.deny.rules)
+        marks = self.hidden_by_client, self.overridden_by_client, self.denied, self.outside_subagent
+        return 4000 + 6 * len(self.serialized) + 600 * rules + 60 * sum(map(len, marks))
+
+
+def check_shape(shape: pb.Session) -> None:
+    """The checks that need no tools, so that they cost nothing much when they fail."""
+    texts = {"client": shape.client, "kind": shape.kind, "entry_point": shape.entry_point}
+    for field, text in (texts | {"subagent.name": shape.subagent.name}).items():
+        limits.NAME.check(f"session.{field}", len(text))
+    without_nul("session.client", shape.client)
+    if shape.model.api not in pb.Api.values():
+        raise invalid(f"session.model.api: {shape.model.api} is unknown here; upgrade the service")
+
+    permissions, subagent = shape.settings.permissions, shape.subagent
+    lists = permissions.allow, permissions.ask, permissions.deny
+    lists_of_subagent = subagent.tools, subagent.disallowed_tools
+    count = sum(map(len, (*lists, *lists_of_subagent))) + len(shape.overrides)
+    limits.RULES.check("session", count)
+    rules = [rule for each in (*lists, *lists_of_subagent) for rule in each]
+    rules += [override.pattern for override in shape.overrides]
+    limits.WILDCARD_RULES.check("session", sum("*" in split_rule(rule)[0] for rule in rules))
+
+
+def build_setup(serialized: bytes, inventory: Inventory) -> Setup:
+    # Parsed anew: the request's own message would keep every tool that came with it alive.
+    shape = pb.Session.FromString(serialized)
+    matcher = Matcher(inventory)
+    switches = read_switches(shape.settings.env)
+    allow, ask, deny = (
+        RuleList(f"session.settings.permissions.{name}", getattr(shape.settings.permissions, name))
+        for name in ("allow", "ask", "deny")
+    )
+    for rule in (*allow.rules, *ask.rules, *deny.rules):
+        matcher.find(rule.pattern)  # so that one in the wrong case is noticed
+
+    overrides = [_override(index, override) for index, override in enumerate(shape.overrides)]
+    denials = [
+        (rule.pattern, Decision(HIDDEN, pb.RULE_DENIED, f"deny rule {rule.text}"))
+        for rule in deny.rules
+        if not rule.on_input
+    ]
+    return Setup(
+        shape=shape,
+        serialized=serialized,
+        digest=hashlib.sha256(serialized).hexdigest()[:32],
+        inventory=inventory,
+        switches=switches,
+        allow=allow,
+        ask=ask,
+        deny=deny,
+        hidden_by_client=_marked(matcher, (o for o in overrides if o[1].state == HIDDEN)),
+        overridden_by_client=_marked(matcher, (o for o in overrides if o[1].state != HIDDEN)),
+        denied=_marked(matcher, denials),
+        outside_subagent=_outside_subagent(shape.subagent, inventory, matcher),
+        api=shape.model.api,
+        native_deferral=shape.model.api in _NATIVE_APIS and not shape.model.emulate_deferral,
+        context_window=shape.model.context_window or DEFAULT_CONTEXT_WINDOW,
+        pending_servers=tuple(_servers(shape, pb.SERVER_STATUS_PENDING)),
+        failed_servers=tuple(
+            pb.FailedMcpServer(name=name, error_code=toolset.error_code, error=toolset.error)
+            for name, toolset in _servers(shape, pb.SERVER_STATUS_FAILED).items()
+        ),
+        near_misses=tuple(matcher.near_misses()),
+        warnings=(*switches.warnings, *allow.warnings, *ask.warnings, *deny.warnings),
+    )
+
+
+def _marked(matcher: Matcher, rules: Iterable[tuple[str, Decision]]) -> dict[Tool, Decision]:
+    return first_wins((matcher.find(pattern), decision) for pattern, decision in rules)
+
+
+def _override(index: int, override: pb.Override) -> tuple[str, Decision]:
+    field = f"session.overrides[{index}]"
+    limits.NAME.check(f"{field}.pattern", len(override.pattern))
+    pattern, on_input = split_rule(override.pattern)
+    if not pattern or on_input:
+        raise invalid(f"{field}.pattern: give a tool's name, a name with *, or mcp__<server>")
+    if override.state not in (LOADED, DEFERRED, HIDDEN):
+        raise invalid(f"{field}.state: use LOADED, DEFERRED or HIDDEN")
+    return pattern, Decision(override.state, pb.RULE_OVERRIDE, f"client override {pattern}")
+
+
+def _outside_subagent(
+    subagent: pb.Subagent, inventory: Inventory, matcher: Matcher
+) -> dict[Tool, Decision]:
+    """Here a rule with a specifier stands for its whole tool, as in the reference."""
+    outside = {}
+    if subagent.tools:
+        left_out = Decision(HIDDEN, pb.RULE_SUBAGENT, "not among the subagent's tools")
+        listed = RuleList("session.subagent.tools", subagent.tools).rules
+        inside = _marked(matcher, ((rule.pattern, left_out) for rule in listed))
+        outside = {tool: left_out for tool in inventory.tools if tool not in inside}
+    disallowed = (
+        (rule.pattern, Decision(HIDDEN, pb.RULE_SUBAGENT, f"the subagent disallows {rule.text}"))
+        for rule in RuleList("session.subagent.disallowed_tools", subagent.disallowed_tools).rules
+    )
+    return outside | _marked(matcher, disallowed)
+
+
+def _servers(shape: pb.Session, status: pb.ServerStatus.ValueType) -> dict[str, pb.Toolset]:
+    found = {t.mcp_server: t for t in shape.toolsets if t.status == status and t.mcp_server}
+    return dict(sorted(found.items()))
