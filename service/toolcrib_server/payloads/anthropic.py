@@ -1,0 +1,76 @@
+"""Anthropic's Messages API."""
+
+import json
+from collections.abc import Sequence
+
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.catalog import names
+from toolcrib_server.catalog.text import to_json
+from toolcrib_server.catalog.tools import Tool
+from toolcrib_server.engine.decisions import DEFERRED, HIDDEN, LOADED
+from toolcrib_server.engine.resolution import Resolution
+from toolcrib_server.engine.sessions import Conversation
+
+_PLACEHOLDER_TEXT = "A placeholder that keeps deferred loading active. Never call it."
+_STUB_TEXT = "This tool is no longer available. Do not call it."
+
+
+def definition(tool: Tool) -> str:
+    return tool.provider_json or (
+        f'{{"name":"{tool.name}","description":{to_json(tool.description)},'
+        f'"input_schema":{tool.schema_json}}}'
+    )
+
+
+def native_tail(resolution: Resolution, conversation: Conversation) -> list[str]:
+    """What follows the loaded and retained tools. A search only ever appends to it."""
+    if resolution.search_reason == pb.SEARCH_REASON_GATEWAY_REJECTED:
+        return []  # the client has rewritten its references as text
+    deferring = resolution.search_enabled
+    tail = [_empty_tool(names.PLACEHOLDER, _PLACEHOLDER_TEXT, deferring)] if deferring else []
+    for name in dict.fromkeys(conversation.fetched_tools):
+        state = resolution.state_of(name)
+        if state == DEFERRED:
+            if name not in conversation.retained_tools:
+                tail.append(_deferred(resolution.tool(name)))
+        elif state != LOADED and names.is_legal(name) and name != names.PLACEHOLDER:
+            # A reference in the history with no definition would fail the whole request.
+            declared = _declared_name(resolution.tool(name)) if state == HIDDEN else name
+            tail.append(_empty_tool(declared, _STUB_TEXT, deferring))
+    return tail
+
+
+def native_result(call_id: str, matches: Sequence[Tool], text: str) -> str:
+    """The API rejects text beside references, and a result with no content."""
+    if not matches:
+        return text_result(call_id, text)
+    references = [{"type": "tool_reference", "tool_name": _declared_name(t)} for t in matches]
+    return to_json({"type": "tool_result", "tool_use_id": call_id, "content": references})
+
+
+def text_result(call_id: str, text: str) -> str:
+    content = [{"type": "text", "text": text}]
+    return to_json({"type": "tool_result", "tool_use_id": call_id, "content": content})
+
+
+def _deferred(tool: Tool) -> str:
+    if not tool.provider_json:
+        return definition(tool)[:-1] + ',"defer_loading":true}'
+    fields = json.loads(tool.provider_json)
+    fields.pop("cache_control", None)  # the API rejects it on a deferred tool
+    return to_json(fields | {"defer_loading": True})
+
+
+def _empty_tool(name: str, description: str, deferring: bool) -> str:
+    schema = {"type": "object", "properties": {}}
+    tool = {"name": name, "description": description, "input_schema": schema}
+    return to_json(tool | {"defer_loading": True} if deferring else tool)
+
+
+def _declared_name(tool: Tool) -> str:
+    """A provider's own tool has the name that its definition gives."""
+    return (
+        str(json.loads(tool.provider_json).get("name", tool.name))
+        if tool.provider_json
+        else tool.name
+    )
