@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from typing import Any, TypeAlias
@@ -25,11 +25,14 @@ _MAX_QUOTED_CHARS = 200
 
 @dataclass(frozen=True)
 class ToolCall:
-    """A call that waits for approval. `reason` names the rule that asks for it."""
+    """A call that waits for approval."""
 
     name: str
     arguments: dict[str, Any]
+    #: Names the rule that asks for approval.
     reason: str
+    #: The rules on this tool's input, such as Bash(rm *). Only the application can apply them.
+    input_rules: pb.Permissions = field(default_factory=pb.Permissions)
 
 
 OnAsk: TypeAlias = Callable[[ToolCall], bool | Awaitable[bool]]
@@ -70,7 +73,7 @@ async def _plan(
             return partial(_outcome, partial(own, conversation, call.id, arguments), 0)
         check = await check_call(conversation, call.name)
         job = conversation.toolbox.prepare(check.tool, arguments)
-        await approve(conversation, check, ToolCall(call.name, arguments, check.reason), on_ask)
+        await approve(conversation, check, arguments, on_ask)
         return partial(_outcome, job, check.tool.traits.max_result_size_chars)
     except Exception as error:
         return partial(_failed, error)
@@ -87,12 +90,13 @@ async def check_call(conversation: Conversation, name: str) -> pb.CheckToolCallR
 async def approve(
     conversation: Conversation,
     check: pb.CheckToolCallResponse,
-    call: ToolCall,
+    arguments: dict[str, Any],
     on_ask: OnAsk | None,
 ) -> None:
     """Raises RefusalError unless the call is allowed or approved."""
     if check.verdict == pb.VERDICT_ALLOW:
         return
+    call = ToolCall(check.tool.name, arguments, check.reason, check.input_rules)
     if on_ask is None:
         raise RefusalError(
             f"Refused: {call.name} needs approval, and there is nobody to ask. {call.reason} "

@@ -69,9 +69,9 @@ class Conversation:
         if changed != self.session:
             self.session = changed
 
-    def fetch(self, names: Iterable[str]) -> None:
+    def fetch(self, names: Iterable[str], *, replace: bool = False) -> None:
         retained = list(self.session.retained_tools)
-        fetched = dict.fromkeys([*self.session.fetched_tools, *names])
+        fetched = dict.fromkeys(names if replace else [*self.session.fetched_tools, *names])
         known = [*retained, *(name for name in fetched if name not in retained)]
         # Past the limit every call would fail, so the oldest go back to being deferred.
         dropped = max(0, len(known) - _MAX_FETCHED)

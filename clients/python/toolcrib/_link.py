@@ -105,9 +105,10 @@ class BlockingLink:
     async def side_by_side(self, works: Sequence[Work[_T]]) -> list[_T]:
         if len(works) < 2:
             return [await work for work in works]
-        with ThreadPoolExecutor(_MAX_THREADS) as pool:
-            futures = [pool.submit(contextvars.copy_context().run, finish, work) for work in works]
-            return [future.result() for future in futures]
+        pool = ThreadPoolExecutor(_MAX_THREADS)
+        futures = [pool.submit(contextvars.copy_context().run, finish, work) for work in works]
+        pool.shutdown(wait=False)  # A `with` would make Ctrl-C wait for a call that hangs.
+        return [future.result() for future in futures]
 
     async def close(self) -> None:
         self._channel.close()

@@ -30,6 +30,8 @@ class Toolbox:
         wait: float = 5,
         connect_timeout: float = 30,
     ) -> None:
+        if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
+            raise ConfigError("tools takes a list, even of one tool.")
         self._link = link
         self._wait = wait
         self._own: dict[str, Tool] = {}

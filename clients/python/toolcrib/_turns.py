@@ -39,9 +39,8 @@ class Turns:
     async def resolve(self, history: list[Any] | None = None) -> Turn:
         reply, stale = await self.conversation.resolve()
         if changed := reply is not self._last.reply:
-            # The gap lets it be added straight to a system prompt.
-            listing = reply.deferred_listing and f"\n\n{reply.deferred_listing.lstrip()}"
-            self._last = Turn(json.loads(reply.api_tools_json or "[]"), listing, False, reply)
+            tools = json.loads(reply.api_tools_json or "[]")
+            self._last = Turn(tools, reply.deferred_listing, False, reply)
         if history is not None:
             self._mend(history, whole=True)
         elif changed and self._search_results:

@@ -35,7 +35,7 @@ def messages(answers: Sequence[tuple[Call, Result]]) -> list[dict[str, Any]]:
 def withdraw(history: Iterable[Any], usable: Collection[str]) -> None:
     for item in history:
         if isinstance(item, dict) and _is_ours(item, "tool_search_output"):
-            item["tools"] = [tool for tool in item["tools"] if tool.get("name") in usable]
+            item["tools"] = [tool for tool in item["tools"] if _name(tool) in usable]
 
 
 def flattened(history: Iterable[Any]) -> list[Any]:
@@ -47,7 +47,7 @@ def flattened(history: Iterable[Any]) -> list[Any]:
         if _is_ours(item, "tool_search_call"):
             item = _function_call(call_id, "ToolSearch", json.dumps(field(item, "arguments")))
         elif _is_ours(item, "tool_search_output"):
-            names = [field(tool, "name") for tool in field(item, "tools")]
+            names = [_name(tool) for tool in field(item, "tools")]
             loaded.update(names)
             text = f"Found these tools: {', '.join(names) or 'none'}."
             item = {"type": "function_call_output", "call_id": call_id, "output": text}
@@ -60,6 +60,11 @@ def flattened(history: Iterable[Any]) -> list[Any]:
 
 def _is_ours(item: Any, kind: str) -> bool:
     return bool(field(item, "type") == kind and field(item, "execution") == "client")
+
+
+def _name(tool: Any) -> str:
+    """The provider's own tools go by their type."""
+    return str(field(tool, "name") or field(tool, "type"))
 
 
 def _function_call(call_id: str, name: str, arguments: str) -> dict[str, Any]:

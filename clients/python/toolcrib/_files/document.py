@@ -22,8 +22,12 @@ def read_json(path: str | os.PathLike[str]) -> Any:
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise ConfigError(f"{path} is not valid JSON: {error.msg} ({place}).") from None
+        if not error.doc.strip():
+            raise ConfigError(f"{path} is empty. It should hold JSON.") from None
+        raise ConfigError(
+            f"{path} is not valid JSON: {error.msg} (line {error.lineno}, column {error.colno}). "
+            "JSON allows no comments and no trailing commas."
+        ) from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (RecursionError, ValueError):

@@ -61,8 +61,8 @@ def read_mcp_config(source: Source) -> list[ServerConfig]:
     """One config for each server that is not disabled. A bad entry has a `problem`."""
     configs = []
     for name, value in read(source, _File, "mcp").servers.items():
-        if not name:
-            raise ConfigError("mcpServers has a server with an empty name. Give it one.")
+        if not (name and name.isprintable()):
+            raise ConfigError(f"mcpServers has a server named {name!r}. Give it a printable name.")
         try:
             entry = parse(value, _Entry, "Its entry is wrong")
             if not entry.disabled:

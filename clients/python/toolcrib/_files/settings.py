@@ -1,17 +1,21 @@
 """A settings.json: its permission rules, and the variables that bear on tools."""
 
 import os
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from toolcrib._files.document import Source, read
+from toolcrib._files.mcp_tool import valid_text
 from toolcrib.v1 import tools_pb2 as pb
+
+_Rule = Annotated[str, AfterValidator(valid_text)]
 
 
 class _Permissions(BaseModel):
-    allow: list[str] = []
-    ask: list[str] = []
-    deny: list[str] = []
+    allow: list[_Rule] = []
+    ask: list[_Rule] = []
+    deny: list[_Rule] = []
 
 
 class _Settings(BaseModel):
@@ -23,7 +27,7 @@ def read_settings(source: Source | None = None) -> pb.Settings:
     """The source's `env` wins over the shell's. No other variable leaves this process."""
     settings = _Settings() if source is None else read(source, _Settings, "settings")
     env = {
-        name: str(value)
+        valid_text(name): valid_text(str(value))
         for name, value in {**os.environ, **settings.env}.items()
         if value is not None
         and (name == "ENABLE_TOOL_SEARCH" or name.startswith("CLAUDE_CODE_DISABLE_"))

@@ -11,14 +11,15 @@ import mcp
 from mcp import types
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.dispatcher import ProgressFnT
+from mcp.shared.exceptions import SessionNotFoundError
 
 from toolcrib._errors import ToolcribError
 from toolcrib._files.mcp_config import ServerConfig
-from toolcrib._files.mcp_tool import tool_from_mcp, valid_text
+from toolcrib._files.mcp_tool import valid_text
+from toolcrib._mcp.listing import list_tools, shield_listing
 from toolcrib._mcp.transport import explain_failure, open_transport
 from toolcrib.v1 import tools_pb2 as pb
 
-_MAX_PAGES = 1000
 _MAX_ERROR_CHARS = 500
 
 
@@ -30,6 +31,9 @@ class Connection:
         self._timeout = timeout
         self._on_change = on_change
         self._client: mcp.Client | None = None
+        # Clear while an HTTP session is being replaced.
+        self._ready = asyncio.Event()
+        self._ready.set()
         self._wake = asyncio.Event()
         self._hung_up = False
         # Unlike a task's own cancellation, this lets the SDK finish stopping the process.
@@ -48,35 +52,55 @@ class Connection:
         with self.scope, tempfile.TemporaryFile("a+", errors="replace") as stderr:
             alarm = asyncio.get_running_loop().call_later(self._timeout, self._give_up, stderr)
             try:
-                await self._serve(stderr)
+                while True:
+                    await self._serve(stderr)
             except Exception as error:
                 self._fail(*explain_failure(self._config, error, stderr))
             finally:
                 alarm.cancel()
                 self._client = None
+                self._ready.set()
 
     async def call(
         self, tool: str, arguments: dict[str, Any], on_progress: ProgressFnT | None
     ) -> types.CallToolResult:
+        client = await self._connected()
+        try:
+            return await client.call_tool(tool, arguments, progress_callback=on_progress)
+        except SessionNotFoundError:
+            # An HTTP server that restarted. It ran nothing, and wants a new session.
+            if client is self._client:
+                self._ready.clear()
+                self._wake.set()
+        client = await self._connected()
+        return await client.call_tool(tool, arguments, progress_callback=on_progress)
+
+    async def _connected(self) -> mcp.Client:
+        with anyio.move_on_after(self._timeout):
+            await self._ready.wait()
         if self._client is None:
-            raise ToolcribError(
-                f"The MCP server {self._config.name} is not connected.", "MCP_NOT_CONNECTED"
-            )
-        return await self._client.call_tool(tool, arguments, progress_callback=on_progress)
+            message = f"The MCP server {self._config.name} is not connected."
+            raise ToolcribError(message, "MCP_NOT_CONNECTED")
+        return self._client
 
     async def _serve(self, stderr: TextIO) -> None:
+        """Returns when the session must be replaced."""
+        self._hung_up = False
         client = mcp.Client(
             open_transport(self._config, stderr, self._on_hang_up),
             message_handler=self._on_message,
-            middleware=[_mend_listing],
+            middleware=[shield_listing],
             cache=None,
             validate_tool_results=False,
         )
         async with client, anyio.create_task_group() as tasks:
             await tasks.start(self._subscribe, client)
             self._client = client
+            self._ready.set()
             await self._list(client)
             await self._follow(client)
+            self._client = None
+            tasks.cancel_scope.cancel()
 
     def _give_up(self, stderr: TextIO) -> None:
         if not self.settled.is_set():
@@ -88,6 +112,8 @@ class Connection:
         while True:
             await self._wake.wait()
             self._wake.clear()
+            if not self._ready.is_set():
+                return
             if self._hung_up:
                 raise ConnectionError("It closed the connection")
             # The tools that it had are better than none.
@@ -99,7 +125,7 @@ class Connection:
         toolset = self._toolset(pb.SERVER_STATUS_CONNECTED)
         toolset.description = toolset.description or valid_text(about or client.instructions or "")
         if client.server_capabilities.tools is not None:
-            toolset.tools.extend(await _all_pages(client))
+            toolset.tools.extend(await list_tools(client))
         if toolset != self.toolset:
             self._publish(toolset)
 
@@ -132,7 +158,7 @@ class Connection:
     def _toolset(self, status: "pb.ServerStatus.ValueType") -> pb.Toolset:
         return pb.Toolset(
             mcp_server=self._config.name,
-            description=self._config.description,
+            description=valid_text(self._config.description),
             always_load=self._config.always_load,
             status=status,
         )
@@ -147,28 +173,3 @@ class Connection:
         self.toolset = toolset
         self.settled.set()
         self._on_change(toolset)
-
-
-async def _all_pages(client: mcp.Client) -> list[pb.Tool]:
-    tools: list[pb.Tool] = []
-    cursor = None
-    for _ in range(_MAX_PAGES):
-        page = await client.list_tools(cursor=cursor)
-        tools += (
-            tool_from_mcp(tool.model_dump(by_alias=True, exclude_none=True)) for tool in page.tools
-        )
-        if not (cursor := page.next_cursor):
-            return tools
-    raise ValueError(f"Its list of tools did not end after {_MAX_PAGES} pages")
-
-
-async def _mend_listing(context: Any, call_next: Any) -> Any:
-    """The SDK would refuse a whole listing for one tool whose schema lacks its type."""
-    result = await call_next(context)
-    if context.method == "tools/list" and isinstance(result.get("tools"), list):
-        named = [tool for tool in result["tools"] if isinstance(tool, dict) and tool.get("name")]
-        for tool in named:
-            schema = tool.get("inputSchema")
-            tool["inputSchema"] = (schema if isinstance(schema, dict) else {}) | {"type": "object"}
-        result["tools"] = named
-    return result

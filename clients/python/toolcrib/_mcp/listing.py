@@ -1,0 +1,45 @@
+"""A server's list of tools: every page, and each tool as the server wrote it."""
+
+from typing import Any
+
+import mcp
+
+from toolcrib._files.mcp_tool import tool_from_mcp
+from toolcrib.v1 import tools_pb2 as pb
+
+_MAX_PAGES = 1000
+_ORIGINAL = "toolcrib/original"
+
+
+async def list_tools(client: mcp.Client) -> list[pb.Tool]:
+    """The client must have `shield_listing` as middleware."""
+    tools: list[pb.Tool] = []
+    cursor = None
+    for _ in range(_MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools += (tool_from_mcp(tool.meta[_ORIGINAL]) for tool in page.tools if tool.meta)
+        if not (cursor := page.next_cursor):
+            return tools
+    raise ValueError(f"Its list of tools did not end after {_MAX_PAGES} pages")
+
+
+async def shield_listing(message: Any, call_next: Any) -> Any:
+    """The SDK would refuse a whole page for one sloppy tool, which the service can repair."""
+    result = await call_next(message)
+    if message.method == "tools/list" and isinstance(result.get("tools"), list):
+        named = (tool for tool in result["tools"] if isinstance(tool, dict) and tool.get("name"))
+        result["tools"] = [_stand_in(tool) for tool in named if isinstance(tool["name"], str)]
+    return result
+
+
+def _stand_in(tool: dict[str, Any]) -> dict[str, Any]:
+    # The SDK reads the properties to learn which arguments go into HTTP headers.
+    properties = _objects(_objects(tool.get("inputSchema")).get("properties"))
+    schema = {"type": "object", "properties": properties}
+    return {"name": tool["name"], "inputSchema": schema, "_meta": {_ORIGINAL: tool}}
+
+
+def _objects(value: Any) -> dict[str, Any]:
+    """Those members of a JSON object that are objects themselves."""
+    members = value.items() if isinstance(value, dict) else ()
+    return {name: member for name, member in members if isinstance(member, dict)}

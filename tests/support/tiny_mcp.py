@@ -1,0 +1,95 @@
+"""A small MCP server on the 2025 protocol. With no SDK, it starts at once and can misbehave.
+
+`entry(...)` gives its entry for an .mcp.json.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg=="  # noqa: E501
+
+
+def entry(*, after=None, crash=None, page_size=100, endless=False, **more):
+    """It starts once the file `after` exists, or writes `crash` to stderr and exits."""
+    options = {"after": after and str(after), "crash": crash, "page": page_size, "endless": endless}
+    return {"command": sys.executable, "args": ["-S", __file__, json.dumps(options)], **more}
+
+
+def tool(name, description, **more):
+    schema = {"type": "object", "properties": {"text": {"type": "string"}}}
+    return {"name": name, "description": description, "inputSchema": schema, **more}
+
+
+TOOLS = [
+    tool("echo", "Repeats the text.", annotations={"readOnlyHint": True}),
+    tool("getenv", "Reads an environment variable."),
+    tool("draw", "Draws a picture."),
+    tool("fail", "Reports an error."),
+    tool("grow", "Adds another tool."),
+    tool("die", "Ends the process."),
+    tool("hang", "Never answers, and writes a file when it is cancelled."),
+    {"name": "sloppy.name", "description": "Has no schema."},
+    {"name": "sloppier", "description": 7, "inputSchema": {"required": None}, "outputSchema": {}},
+]
+
+
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def call(name, text):
+    if name == "die":
+        sys.exit("out of memory")
+    if name == "draw":
+        return {"content": [{"type": "image", "mimeType": "image/png", "data": PIXEL}]}
+    if name == "grow":
+        TOOLS.append(tool("sprout", "Came later."))
+        send(method="notifications/tools/list_changed")
+    if name == "getenv":
+        text = os.environ.get(text, "unset")
+    return {"content": [{"type": "text", "text": f"{name}: {text}"}], "isError": name == "fail"}
+
+
+def page(params, options):
+    start = int(params.get("cursor") or 0)
+    end = start + options["page"]
+    more = {"nextCursor": str(end)} if end < len(TOOLS) or options["endless"] else {}
+    return {"tools": TOOLS[start:end], **more}
+
+
+def serve(options):
+    print("a stray line, which is not JSON", flush=True)
+    hanging = None
+    for line in sys.stdin:
+        request = json.loads(line)
+        method, params = request["method"], request.get("params", {})
+        if method == "initialize":
+            about = {"serverInfo": {"name": "tiny", "version": "1"}, "instructions": "Odd jobs."}
+            abilities = {"capabilities": {"tools": {"listChanged": True}}}
+            send(id=request["id"], result={"protocolVersion": "2025-06-18"} | abilities | about)
+        elif method == "tools/list":
+            send(id=request["id"], result=page(params, options))
+        elif method == "tools/call" and params["name"] == "hang":
+            hanging = Path(params["arguments"]["text"])
+            hanging.write_text("started")
+        elif method == "tools/call":
+            text = params.get("arguments", {}).get("text")
+            send(id=request["id"], result=call(params["name"], text))
+        elif method == "notifications/cancelled" and hanging:
+            hanging.write_text("cancelled")
+        elif "id" in request:
+            send(id=request["id"], error={"code": -32601, "message": "Method not found"})
+
+
+if __name__ == "__main__":
+    options = json.loads(sys.argv[1])
+    print("starting up", file=sys.stderr, flush=True)
+    if options["crash"]:
+        sys.exit(options["crash"])
+    give_up = time.monotonic() + 60
+    while options["after"] and not Path(options["after"]).exists() and time.monotonic() < give_up:
+        time.sleep(0.01)
+    serve(options)
