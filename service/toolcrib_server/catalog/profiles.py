@@ -38,6 +38,10 @@ def profile_named(name: str) -> Profile:
     return profiles[name]
 
 
+def profile_names() -> list[str]:
+    return list(_profiles())
+
+
 @cache
 def _profiles() -> dict[str, Profile]:
     profiles = {}

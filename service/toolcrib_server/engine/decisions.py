@@ -17,3 +17,7 @@ class Decision:
     state: pb.ToolState.ValueType
     rule: pb.Rule.ValueType
     detail: str
+
+
+def state_name(state: pb.ToolState.ValueType) -> str:
+    return pb.ToolState.Name(state).removeprefix("TOOL_STATE_").lower()

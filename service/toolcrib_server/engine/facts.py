@@ -10,7 +10,6 @@ from toolcrib_server.catalog.tools import Tool
 from toolcrib_server.engine.claims import Claim
 from toolcrib_server.engine.decisions import DEFERRED, HIDDEN, LOADED, Decision
 from toolcrib_server.engine.setups import Setup
-from toolcrib_server.policy.items import Hook
 
 _OUTCOMES = {
     "hide": (HIDDEN, pb.RULE_OVERRIDE),
@@ -33,13 +32,11 @@ class Facts:
 
 
 def gather_facts(setup: Setup, claims: Sequence[Claim]) -> Facts:
-    decided = [(claim, _outcome(claim)) for claim in claims]
-
-    def marked(*outcomes: str) -> dict[Tool, Decision]:
+    def marked(*actions: str) -> dict[Tool, Decision]:
         chosen = (
-            (claim, Decision(*_OUTCOMES[outcome], str(claim.item)))
-            for claim, outcome in decided
-            if outcome in outcomes
+            (claim, Decision(*_OUTCOMES[claim.item.action], str(claim.item)))
+            for claim in claims
+            if claim.item.action in actions
         )
         return first_wins((group, decision) for claim, decision in chosen for group in claim.groups)
 
@@ -70,7 +67,3 @@ def never_defer_set(session: pb.Session) -> dict[str, Decision]:
     return {
         name: Decision(LOADED, pb.RULE_NEVER_DEFER, why) for name, holds, why in members if holds
     }
-
-
-def _outcome(claim: Claim) -> str:
-    return claim.item.effect if isinstance(claim.item, Hook) else f"{claim.item.list_name} list"

@@ -45,6 +45,9 @@ class Resolution:
     def tool(self, name: str) -> Tool:
         return self.setup.inventory.tools[self.setup.inventory.position_of[name]]
 
+    def decision_of(self, name: str) -> Decision:
+        return self.decisions[self.setup.inventory.position_of[name]]
+
     def tools(self, state: int) -> list[Tool]:
         """The tools in one state, by name."""
         tools, states = self.setup.inventory.tools, self.states
@@ -56,7 +59,7 @@ class Resolution:
         return [self.tool(name) for name in names if self.state_of(name) == DEFERRED]
 
     def decision_message(self, name: str, conversation: Conversation) -> pb.ToolDecision:
-        decision = self.decisions[self.setup.inventory.position_of[name]]
+        decision = self.decision_of(name)
         message = pb.ToolDecision.FromString(self.tool(name).summary)
         is_fetched = decision.state == DEFERRED and conversation.has(name)
         message.state = FETCHED if is_fetched else decision.state

@@ -6,7 +6,7 @@ No key holds a session's id or fetched tools, and nothing is ever invalidated.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib.v1.errors_pb2 import ERROR_REASON_UNKNOWN_TOOLSET
@@ -40,6 +40,10 @@ class Resolver:
         self.plans: Cache[Hashable, Plan] = Cache(24 * MIB, built_on=self.setups)
         self.conditions: Cache[Hashable, Claim] = Cache(8 * MIB, built_on=self.plans)
         self.resolutions: Cache[Hashable, Resolution] = Cache(16 * MIB, built_on=self.plans)
+
+    @property
+    def caches(self) -> dict[str, Cache[Any, Any]]:
+        return {name: part for name, part in vars(self).items() if isinstance(part, Cache)}
 
     def setup(self, shape: pb.Session) -> Setup:
         """`shape` is a Session whose conversation has been taken out. It is used up."""

@@ -30,9 +30,13 @@ class ListEntry:
     def patterns(self) -> tuple[str, ...]:
         return (self.pattern,)
 
+    @property
+    def action(self) -> str:
+        return f"{self.list_name} list"
+
     def __str__(self) -> str:
         scope = str(self.scope)
-        return f"{self.list_name} list entry {self.pattern}" + (f" ({scope})" if scope else "")
+        return f"{self.action} entry {self.pattern}" + (f" ({scope})" if scope else "")
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,13 @@ class Hook:
     def identity(self) -> str:
         return hook_identity(self.name)
 
+    @property
+    def action(self) -> str:
+        return self.effect
+
     def __str__(self) -> str:
-        return f"hook {self.name}"
+        """Its identity, so a decision's detail leads back to the hook."""
+        return self.identity
 
 
 @dataclass(frozen=True)

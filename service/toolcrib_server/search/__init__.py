@@ -1,0 +1,1 @@
+"""ToolSearch: query forms, the index, embeddings and ranking."""

@@ -1,0 +1,62 @@
+"""The forms that a ToolSearch query can take."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from toolcrib_server.catalog import limits
+from toolcrib_server.catalog.names import MCP_PREFIX, clean
+from toolcrib_server.catalog.refusal import invalid
+
+_SELECT = re.compile(r"\s*select\s*:", re.IGNORECASE)
+_QUOTES = "\"'`"
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    # From select:A,B. The other fields are then empty.
+    selected: tuple[str, ...] = ()
+    # From +term, in lower case.
+    required: tuple[str, ...] = ()
+    # The terms that start with mcp__.
+    scopes: tuple[str, ...] = ()
+    words: str = ""
+
+
+def parse_query(text: str) -> Query:
+    limits.LONG_TEXT.check("query", len(text))
+    if not text.strip():
+        raise invalid("query: is empty; give keywords, or select: and the names of tools")
+    if select := _SELECT.match(text):
+        parts = (part.strip(_QUOTES) for part in text[select.end() :].replace(",", " ").split())
+        names = tuple(dict.fromkeys(filter(None, parts)))
+        if not names:
+            raise invalid("query: select: names no tool; write select:A,B")
+        limits.SELECTED.check("query", len(names))
+        return Query(selected=names)
+
+    required, scopes, words = [], [], []
+    for term in text.split():
+        if term.startswith("+") and len(term) > 1:
+            required.append(term[1:].casefold())
+        elif (bare := term.strip(_QUOTES + ",.:")).lower().startswith(MCP_PREFIX):
+            scopes.append(bare)
+        else:
+            words.append(term)
+    return Query((), (*dict.fromkeys(required),), (*dict.fromkeys(scopes),), " ".join(words))
+
+
+def loosely(name: str) -> str:
+    """A name without the differences that models get wrong: case, and - against _."""
+    return clean(name).lower().replace("-", "_")
+
+
+def servers_named(terms: Iterable[str], servers: Iterable[str]) -> dict[str, str]:
+    """The servers that terms name as mcp__server, each with what followed it in those terms."""
+    loose_terms = [loosely(term) + "__" for term in terms if term.lower().startswith(MCP_PREFIX)]
+    named = {}
+    for server in servers if loose_terms else ():
+        prefix = f"{MCP_PREFIX}{loosely(server)}__"
+        if rests := [term[len(prefix) :] for term in loose_terms if term.startswith(prefix)]:
+            named[server] = " ".join(rests).replace("_", " ").strip()
+    return named

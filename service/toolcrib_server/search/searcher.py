@@ -1,0 +1,126 @@
+"""Answers a ToolSearch call in any of its forms."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from toolcrib_server.catalog.cache import Cache
+from toolcrib_server.catalog.inventory import Inventory
+from toolcrib_server.catalog.limits import MIB
+from toolcrib_server.catalog.matcher import Matcher
+from toolcrib_server.catalog.refusal import invalid
+from toolcrib_server.engine.decisions import DEFERRED
+from toolcrib_server.engine.resolution import Resolution
+from toolcrib_server.policy.items import Policy
+from toolcrib_server.search.answers import Answer, server_notes
+from toolcrib_server.search.embeddings import Embeddings
+from toolcrib_server.search.query import Query, parse_query, servers_named
+from toolcrib_server.search.ranking import Ranker
+from toolcrib_server.search.selection import LooseNames, is_visible, loose_names, select
+
+DEFAULT_RESULTS = 5
+_MAX_RESULTS = 50
+_MAX_ALIAS_WORDS_A_TOOL = 100
+_SEARCH_IS_OFF = "Tool search is off, so every tool is already loaded. Call the tool directly."
+_NO_MATCH = "No deferred tool matches. Try other words, or go on without one."
+
+_AliasWords = Mapping[int, Sequence[str]]
+
+
+class Searcher:
+    def __init__(self, embeddings: Embeddings) -> None:
+        self._ranker = Ranker(embeddings)
+        self._loose_names: Cache[str, LooseNames] = Cache(12 * MIB)
+        self._alias_words: Cache[Hashable, _AliasWords] = Cache(8 * MIB)
+
+    def search(self, resolution: Resolution, policy: Policy, text: str, max_results: int) -> Answer:
+        query = parse_query(text)
+        if max_results < 1:
+            raise invalid(f"max_results: {max_results} is below 1; leave it out or ask for more")
+        limit = min(max_results, _MAX_RESULTS)
+        if is_visible(resolution, text.strip()):
+            query = Query(selected=(text.strip(),))
+
+        if not resolution.search_enabled:
+            answer = Answer(notes=[_SEARCH_IS_OFF])
+        elif query.selected:
+            loose = self._loose(resolution.setup.inventory)
+            answer = Answer(*select(resolution, query.selected, loose, limit))
+        else:
+            answer = self._rank(resolution, policy, query, limit)
+        return _with_servers(answer, resolution, query)
+
+    def _rank(self, resolution: Resolution, policy: Policy, query: Query, limit: int) -> Answer:
+        inventory = resolution.setup.inventory
+        tools, words = inventory.tools, query.words
+        candidates = np.frombuffer(resolution.states, np.uint8) == DEFERRED
+        if query.scopes:
+            servers = _servers_in_scope(resolution, query.scopes)
+            candidates &= np.array([tool.mcp_server in servers for tool in tools])
+            words = " ".join([*servers.values(), words]).strip()
+        if query.required:
+            for position in np.flatnonzero(candidates).tolist():
+                name = " ".join(tools[position].spellings).casefold()
+                candidates[position] = all(term in name for term in query.required)
+
+        ranking = self._ranker.rank(
+            inventory,
+            candidates,
+            words,
+            self._aliases(inventory, policy),
+            limit,
+            keep_all=bool(query.scopes or query.required),
+        )
+        return Answer(
+            matches=[tools[position] for position in ranking.positions],
+            notes=[] if ranking.positions else [_NO_MATCH],
+            awaiting_embedding=ranking.awaiting_embedding,
+            meaning_unavailable=ranking.meaning_unavailable,
+        )
+
+    def _loose(self, inventory: Inventory) -> LooseNames:
+        if (loose := self._loose_names.get(inventory.key)) is None:
+            loose = loose_names(inventory)
+            self._loose_names.put(inventory.key, loose, sum(200 + len(name) for name in loose))
+        return loose
+
+    def _aliases(self, inventory: Inventory, policy: Policy) -> _AliasWords:
+        if (words := self._alias_words.get((inventory.key, policy.key))) is None:
+            words = _alias_words(inventory, policy)
+            size = sum(150 + 8 * len(own) for own in words.values())
+            self._alias_words.put((inventory.key, policy.key), words, size)
+        return words
+
+
+def _alias_words(inventory: Inventory, policy: Policy) -> _AliasWords:
+    matcher = Matcher(inventory)
+    words: defaultdict[int, list[str]] = defaultdict(list)
+    for alias in policy.aliases:
+        for tool in matcher.find(alias.pattern):
+            own = words[inventory.position_of[tool.name]]
+            own += alias.words[: _MAX_ALIAS_WORDS_A_TOOL - len(own)]
+    return dict(words)
+
+
+def _servers_in_scope(resolution: Resolution, terms: Sequence[str]) -> dict[str, str]:
+    toolsets = resolution.setup.inventory.toolsets
+    servers = servers_named(terms, sorted({t.mcp_server for t in toolsets if t.mcp_server}))
+    for term in terms:
+        if is_visible(resolution, term):  # a shortened name no longer spells out its server
+            tool = resolution.tool(term)
+            servers.setdefault(tool.mcp_server, tool.source_name)
+    return servers
+
+
+def _with_servers(answer: Answer, resolution: Resolution, query: Query) -> Answer:
+    """Adds the servers whose tools could not be searched: those named, or with no match, all."""
+    pending, failed = resolution.setup.pending_servers, resolution.setup.failed_servers
+    terms = (*query.selected, *query.scopes, *query.required)
+    wait_for = tuple(servers_named(terms, pending))
+    if answer.matches:
+        named = servers_named(terms, (server.name for server in failed))
+        pending, failed = wait_for, tuple(server for server in failed if server.name in named)
+    notes = [*answer.notes, *server_notes(pending, failed)]
+    return replace(answer, notes=notes, wait_for_servers=wait_for, failed_servers=failed)
