@@ -1,0 +1,1 @@
+"""Readers of the decision log: explanations, previews and usage."""

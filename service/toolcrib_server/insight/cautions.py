@@ -1,0 +1,142 @@
+"""Warnings about an edit that will not do what its author expects."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice, product
+
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.catalog import limits, names
+from toolcrib_server.catalog.inventory import Inventory, build_inventory
+from toolcrib_server.catalog.matcher import Matcher, Tools
+from toolcrib_server.catalog.profiles import profile_names
+from toolcrib_server.catalog.text import command_line, did_you_mean
+from toolcrib_server.catalog.tools import Tool, Toolset, build_toolset
+from toolcrib_server.engine.claims import build_plan
+from toolcrib_server.engine.decisions import DEFERRED, HIDDEN, LOADED, Decision, state_name
+from toolcrib_server.engine.facts import gather_facts
+from toolcrib_server.engine.resolver import Resolver
+from toolcrib_server.engine.rules import decide
+from toolcrib_server.engine.sessions import Conversation
+from toolcrib_server.engine.setups import Setup, build_setup
+from toolcrib_server.policy.changes import Change
+from toolcrib_server.policy.items import Alias, Hook, Item, ListEntry, Policy, PolicyView
+
+_SECONDS = 0.4
+_MAX_TWINS = 5
+_MAX_TRIAL_SESSIONS = 8
+
+
+def cautions(
+    resolver: Resolver, recent: Sequence[Setup], draft: Policy, changes: Sequence[Change]
+) -> list[pb.Warning]:
+    warnings = [
+        _warning("UNHIDES", f"Tools that the {c.before} hid may be visible again.", c.identity)
+        for c in changes
+        if c.unhides
+    ]
+    written = [(c.after, pattern) for c in changes if c.after for pattern in c.after.patterns]
+    if not written:
+        return warnings
+
+    known = _known_tools(recent)
+    deadline = time.monotonic() + _SECONDS
+    for checked, (item, pattern) in enumerate(written):
+        if checked and time.monotonic() > deadline:
+            message = f"Only {checked} of the {len(written)} patterns were checked for mistakes."
+            return [*warnings, _warning("NOT_ALL_CHECKED", message, "")]
+        tools = Matcher(known).find(pattern)
+        if isinstance(item, ListEntry):
+            tools = tuple(tool for tool in tools if not tool.mcp_server)
+        if not tools:
+            warnings.append(_no_match(item, pattern, known))
+        elif isinstance(item, Hook) and item.effect == "hide":
+            warnings += islice(_missed_twins(item, tools, known, draft), _MAX_TWINS)
+        elif not isinstance(item, Alias):
+            warnings += _shadowed(resolver, item, tools, draft)
+    return warnings
+
+
+def _known_tools(recent: Sequence[Setup]) -> Inventory:
+    """What clients have lately sent, and the profiles' tools."""
+    toolsets = {t.key: t for setup in recent for t in setup.inventory.toolsets}
+    kept, count = [], 0
+    for toolset in toolsets.values():
+        if count < limits.TOOLS.most:
+            kept.append(toolset)
+            count += len(toolset.tools)
+    profiles = [build_toolset(pb.Toolset(profile=name), pb.Toolset()) for name in profile_names()]
+    return build_inventory(kept + profiles)
+
+
+def _no_match(item: Item, pattern: str, known: Inventory) -> pb.Warning:
+    candidates = {name for tool in known.tools for name in (tool.name, *tool.server_spellings[-1:])}
+    message = f"{pattern} in the {item} matches no tool that clients have lately sent."
+    return _warning("NO_MATCH", message + did_you_mean(pattern, candidates), pattern)
+
+
+def _missed_twins(
+    hook: Hook, hidden: Tools, known: Inventory, draft: Policy
+) -> Iterator[pb.Warning]:
+    """The same tool under another server's name, which no hide hook matches."""
+    by_source_name = defaultdict(list)
+    for tool in hidden:
+        if tool.mcp_server:
+            by_source_name[tool.source_name].append(tool)
+    matcher = Matcher(known)
+    patterns = {p for other in draft.hooks if other.effect == "hide" for p in other.patterns}
+    covered = {tool for pattern in patterns for tool in matcher.find(pattern)}
+    for position in known.by_name:
+        twin = known.tools[position]
+        originals = by_source_name.get(twin.source_name, ()) if twin.mcp_server else ()
+        # A wide hide shares names like `search` with any server, so the description must agree.
+        alike = [t for t in originals if len(hidden) == 1 or t.description == twin.description]
+        if alike and twin not in covered:
+            command = command_line("hide", f"{names.MCP_PREFIX}*__{twin.source_name}")
+            message = (
+                f"The {hook} hides {alike[0].name} but not {twin.name}. "
+                f"To hide it on every server, run: {command}"
+            )
+            yield _warning("HIDE_MISSES_TWIN", message, twin.name)
+
+
+def _shadowed(
+    resolver: Resolver, item: Hook | ListEntry, tools: Tools, draft: Policy
+) -> Iterator[pb.Warning]:
+    """Tries the item's tools in made-up sessions from its scope, so that it needs no log."""
+    scope = item.scope
+    inventory = build_inventory([Toolset(item.identity, "", "", tools)])
+    conversation = Conversation("", dict(scope.labels), (), (), 0)
+    callers = product(scope.clients or [""], scope.kinds or [""], scope.entry_points or [""])
+    earlier: dict[Tool, Decision] = {}
+    for client, kind, entry_point in islice(callers, _MAX_TRIAL_SESSIONS):
+        shape = pb.Session(client=client, kind=kind, entry_point=entry_point)
+        setup = build_setup(shape.SerializeToString(), inventory)
+        plan = build_plan(setup, PolicyView(draft, draft))
+        facts = gather_facts(setup, resolver.claims(plan, conversation))
+        earlier = {tool: decide(tool, facts) for tool in tools}
+        if not all(_defeats(decision, item, draft) for decision in earlier.values()):
+            return
+    tool = min(earlier, key=lambda each: each.name)
+    state = state_name(earlier[tool].state)
+    message = (
+        f"The {item} does nothing for {tool.name}, which an earlier rule keeps {state}: "
+        f"{earlier[tool].detail}."
+    )
+    yield _warning("SHADOWED", message, tool.name)
+
+
+def _defeats(decision: Decision, item: Hook | ListEntry, draft: Policy) -> bool:
+    """Whether the decision comes before the item's turn, and goes against it."""
+    defers = item.action in ("defer", "defer list")
+    if decision.state in (HIDDEN, DEFERRED if defers else LOADED):
+        return decision.state == HIDDEN
+    if isinstance(item, ListEntry):
+        turn = pb.RULE_DEFER_LIST if defers else pb.RULE_NEVER_DEFER
+        return decision.rule < turn  # the six rules are numbered in their order
+    rival = draft.items.get(decision.detail)
+    return isinstance(rival, Hook) and (rival.priority, rival.name) < (item.priority, item.name)
+
+
+def _warning(code: str, message: str, subject: str) -> pb.Warning:
+    return pb.Warning(code=code, message=message, subject=subject)

@@ -1,0 +1,179 @@
+"""Each rule in order, and why it did or did not apply to one tool."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from toolcrib.v1 import admin_pb2 as admin
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.catalog import limits
+from toolcrib_server.catalog.patterns import matches
+from toolcrib_server.catalog.text import did_you_mean, quoted
+from toolcrib_server.catalog.tools import Tool
+from toolcrib_server.engine import rules
+from toolcrib_server.engine.decisions import DEFERRED, HIDDEN, Decision, state_name
+from toolcrib_server.engine.facts import Facts, gather_facts
+from toolcrib_server.engine.resolution import ABSENT, Resolution
+from toolcrib_server.engine.resolver import Resolver
+from toolcrib_server.engine.search_mode import EXPLANATIONS
+from toolcrib_server.engine.sessions import Conversation
+from toolcrib_server.engine.setups import Setup
+from toolcrib_server.policy.conditions import compiled, session_facts
+from toolcrib_server.policy.items import Hook, ListEntry, PolicyView
+from toolcrib_server.policy.scopes import EVERYONE, bucket
+from toolcrib_server.search.answers import server_notes
+from toolcrib_server.search.query import servers_named
+
+_MAX_ITEMS_A_STEP = 10
+
+
+@dataclass(frozen=True, slots=True)
+class _Step:
+    rule: pb.Rule.ValueType
+    title: str
+    decide: Callable[[Tool, Facts], Decision | None]
+    otherwise: str
+    # The effects or the list of the policy items that this step consults.
+    consults: tuple[str, ...] = ()
+
+
+_STEPS = (
+    _Step(
+        pb.RULE_OVERRIDE,
+        "hide: override",
+        rules.hidden_by_override,
+        "no hook or client override hides it",
+        ("hide",),
+    ),
+    _Step(pb.RULE_DENIED, "hide: denied", rules.denied, "no deny rule is on the whole tool"),
+    _Step(pb.RULE_DISABLED, "hide: disabled", rules.disabled, "no switch disables it"),
+    _Step(
+        pb.RULE_SUBAGENT,
+        "hide: subagent",
+        rules.outside_subagent,
+        "no subagent's list leaves it out",
+    ),
+    _Step(pb.RULE_UNUSABLE, "hide: unusable", rules.unusable, "the API accepts its definition"),
+    _Step(
+        pb.RULE_OVERRIDE,
+        "1. override",
+        rules.override,
+        "no hook or client override applies",
+        ("load", "defer"),
+    ),
+    _Step(
+        pb.RULE_ALWAYS_LOAD,
+        "2. alwaysLoad",
+        rules.always_load,
+        "it is unset, or false on the tool or its server",
+    ),
+    _Step(
+        pb.RULE_NEVER_DEFER,
+        "3. never-defer set",
+        rules.never_defer,
+        "it is not in the set",
+        ("never-defer list",),
+    ),
+    _Step(pb.RULE_MCP_TOOL, "4. MCP tool", rules.mcp_tool, "it is built in"),
+    _Step(
+        pb.RULE_DEFER_LIST, "5. defer list", rules.defer_list, "no entry applies", ("defer list",)
+    ),
+    _Step(pb.RULE_SHOULD_DEFER, "6. shouldDefer", rules.should_defer, ""),
+)
+
+
+def find_tool(setup: Setup, name: str) -> Tool | None:
+    """By its final name, or by another spelling that only one tool has."""
+    limits.NAME.check("name", len(name))
+    inventory = setup.inventory
+    if name in inventory.position_of:
+        return inventory.tools[inventory.position_of[name]]
+    spelled = [tool for tool in inventory.tools if name in tool.spellings]
+    return spelled[0] if len(spelled) == 1 else None
+
+
+def explain(
+    resolver: Resolver, setup: Setup, conversation: Conversation, view: PolicyView, name: str
+) -> admin.ExplainToolResponse:
+    reply = admin.ExplainToolResponse(
+        policy_revision=view.pinned.revision, latest_revision=view.latest.revision
+    )
+    tool = find_tool(setup, name)
+    if tool is None:
+        reply.summary = _never_sent(setup, name)
+        return reply
+
+    resolution = resolver.resolve(setup, conversation, view)
+    facts = gather_facts(setup, resolver.claims(resolver.plan(setup, view), conversation))
+    reply.tool.CopyFrom(resolution.decision_message(tool.name, conversation))
+    decided = False
+    for step in _STEPS:
+        decision = step.decide(tool, facts)
+        outcome = admin.STEP_OUTCOME_DOES_NOT_APPLY
+        if decision:
+            prevails = not decided and decision.rule == reply.tool.rule
+            outcome = admin.STEP_OUTCOME_DECIDES if prevails else admin.STEP_OUTCOME_OVERRULED
+            decided = True
+        items = (item for item in view.deciding_items() if item.action in step.consults)
+        remarks = _remarks(items, tool, setup, conversation)[:_MAX_ITEMS_A_STEP]
+        finding = f"{state_name(decision.state)}: {decision.detail}" if decision else step.otherwise
+        reason = "; ".join([finding, *remarks])
+        reply.steps.add(rule=step.rule, title=step.title, outcome=outcome, reason=reason)
+    reply.steps.append(_search_step(resolution, reply.tool))
+    reply.summary = _summary(resolution, reply.tool)
+    return reply
+
+
+def _remarks(
+    items: Iterable[Hook | ListEntry], tool: Tool, setup: Setup, conversation: Conversation
+) -> list[str]:
+    """On the items that match the tool: what kept each from applying, or its rollout bucket."""
+    return [
+        f"the {item} {remark}"
+        for item in items
+        if isinstance(item, Hook) or not tool.mcp_server
+        if any(matches(p, tool.spellings, tool.server_spellings) for p in item.patterns)
+        if (remark := _remark(item, tool, setup, conversation))
+    ]
+
+
+def _remark(item: Hook | ListEntry, tool: Tool, setup: Setup, conversation: Conversation) -> str:
+    scope = item.scope
+    if not (scope.admits_caller(setup.shape) and scope.admits_labels(conversation.labels)):
+        return f"matches, but the session is outside its scope: {scope}"
+    remarks = []
+    if scope.rollout < EVERYONE:
+        place = f"bucket {bucket(item.identity, conversation.id)}" if conversation.id else "no id"
+        side = "inside" if scope.admits_id(item.identity, conversation.id) else "outside"
+        remarks.append(f"has rollout {scope.rollout}%, and the session, with {place}, is {side} it")
+    if isinstance(item, Hook) and item.when:
+        result = compiled(item.when).test(tool, session_facts(setup.shape, conversation.labels))
+        outcome = f"fails ({result})" if isinstance(result, str) else f"is {str(result).lower()}"
+        remarks.append(f"has the condition {item.when}, which {outcome}")
+    return ", and ".join(remarks)
+
+
+def _search_step(resolution: Resolution, tool: pb.ToolDecision) -> admin.ExplainStep:
+    decides = tool.rule == pb.RULE_SEARCH_OFF
+    why = EXPLANATIONS[resolution.search_reason]
+    return admin.ExplainStep(
+        rule=pb.RULE_SEARCH_OFF,
+        title="search off",
+        outcome=admin.STEP_OUTCOME_DECIDES if decides else admin.STEP_OUTCOME_DOES_NOT_APPLY,
+        reason=f"loaded: {why}" if decides else why,
+    )
+
+
+def _summary(resolution: Resolution, tool: pb.ToolDecision) -> str:
+    if resolution.state_of(tool.name) == ABSENT and tool.state != HIDDEN:
+        return f"{tool.name} is not added: the session has no use for it."
+    if resolution.state_of(tool.name) == DEFERRED != tool.state:
+        return f"{tool.name} was deferred ({tool.detail}), and a search has since fetched it."
+    return f"{tool.name} is {state_name(tool.state)}: {tool.detail}."
+
+
+def _never_sent(setup: Setup, name: str) -> str:
+    pending = list(servers_named([name], setup.pending_servers))
+    failed = [server for server in setup.failed_servers if servers_named([name], [server.name])]
+    hint = did_you_mean(name, setup.inventory.position_of)
+    sentence = f"The client never sent a tool named {quoted(name)}.{hint}"
+    return " ".join([sentence, *server_notes(pending, failed)])

@@ -1,0 +1,53 @@
+"""What the decision log holds, and what its readers ask of it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from toolcrib_server.engine.sessions import Conversation
+
+CallKind = Literal["resolve", "search", "check"]
+
+
+class LoggedCall(NamedTuple):
+    """With its shape and the policy's history, this is enough to replay the call."""
+
+    time: float
+    kind: CallKind
+    client: str
+    shape_digest: str
+    conversation: Conversation
+    latest_revision: int
+    # The tool that was checked, or the query that found nothing. Usage counts these.
+    subject: str
+    # A serialized ResolveEvent, SearchEvent or CheckEvent.
+    event: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """How much one session did."""
+
+    first_seen: float
+    last_seen: float
+    counts: Mapping[str, int]
+
+
+class Log(Protocol):
+    """An empty `client` stands for all of them."""
+
+    def recent_sessions(self, client: str, limit: int) -> tuple[list[LoggedCall], int]:
+        """The last call of each recent session, newest first, and the number of sessions."""
+
+    def clients_of(self, session_id: str) -> list[str]: ...
+
+    def calls_of(self, client: str, session_id: str, limit: int) -> list[LoggedCall]:
+        """The session's last calls, newest first."""
+
+    def activity(self, sessions: Collection[tuple[str, str]]) -> Mapping[tuple[str, str], Activity]:
+        """By client and session id."""
+
+    def subjects(self, client: str, kind: CallKind) -> Sequence[tuple[str, str, int]]:
+        """The client, the subject and its count, over the recent calls of one kind."""
+
+    def shape(self, digest: str) -> bytes | None: ...

@@ -1,0 +1,113 @@
+"""What an edit would do to the sessions in the log."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from toolcrib.v1 import admin_pb2 as admin
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.catalog.refusal import Refusal
+from toolcrib_server.engine.decisions import LOADED
+from toolcrib_server.engine.resolution import Resolution
+from toolcrib_server.engine.sessions import Conversation
+from toolcrib_server.insight.cautions import cautions
+from toolcrib_server.insight.replay import Replayer, Sample
+from toolcrib_server.payloads.prompts import shared_prompt
+from toolcrib_server.policy.changes import Change
+from toolcrib_server.policy.items import Policy
+
+_SECONDS = 0.9
+_MAX_STATE_CHANGES = 200
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Difference:
+    """Between two resolutions of one setup."""
+
+    # A tool's name, and its state before and after.
+    states: list[tuple[str, int, int]]
+    prompt_differs: bool
+    token_change: int
+
+
+def preview(
+    replayer: Replayer, before: Policy, after: Policy, changes: Sequence[Change]
+) -> tuple[admin.Preview, list[pb.Warning]]:
+    sample = Sample(replayer, "", _SECONDS)
+    impacts: defaultdict[str, admin.ClientImpact] = defaultdict(admin.ClientImpact)
+    token_changes: Counter[str] = Counter()
+    changed: Counter[tuple[str, _Difference]] = Counter()
+    refused: dict[str, Refusal] = {}
+    difference_of = cache(_difference)
+
+    for call, setup in sample:
+        conversation, impact = call.conversation, impacts[call.client]
+        impact.sessions_replayed += 1
+        old = None
+        try:
+            old = replayer.resolver.resolve(
+                setup, conversation, replayer.view(conversation, before)
+            )
+            new = replayer.resolver.resolve(setup, conversation, replayer.view(conversation, after))
+        except Refusal as refusal:
+            if old is not None:
+                refused[call.client] = refusal
+            continue
+        if old.states != new.states:
+            difference = difference_of(old, new)
+            had, has = _fetched(old, conversation), _fetched(new, conversation)
+            changed[call.client, difference] += 1
+            impact.sessions_changed += 1
+            impact.sessions_losing_cache += difference.prompt_differs or had != has
+            token_changes[call.client] += (
+                difference.token_change + sum(has.values()) - sum(had.values())
+            )
+
+    for client, impact in impacts.items():
+        impact.client = client
+        impact.estimated_token_change = round(
+            token_changes[client] / (impact.sessions_changed or 1)
+        )
+    message = admin.Preview(
+        sessions_logged=sample.logged,
+        sessions_replayed=sample.replayed,
+        clients=[impacts[client] for client in sorted(impacts)],
+    )
+    _add_state_changes(message, changed)
+    warnings = [_refusal_warning(client, refusal) for client, refusal in sorted(refused.items())]
+    return message, warnings + cautions(replayer.resolver, sample.setups, after, changes)
+
+
+def _difference(old: Resolution, new: Resolution) -> _Difference:
+    states = zip(old.setup.inventory.tools, old.states, new.states, strict=True)
+    old_prompt, new_prompt = shared_prompt(old), shared_prompt(new)
+    return _Difference(
+        states=[(tool.name, was, now) for tool, was, now in states if was != now],
+        prompt_differs=(
+            old_prompt.listing != new_prompt.listing or old.tools(LOADED) != new.tools(LOADED)
+        ),
+        token_change=new_prompt.estimated_tokens - old_prompt.estimated_tokens,
+    )
+
+
+def _fetched(resolution: Resolution, conversation: Conversation) -> dict[str, int]:
+    return {tool.name: tool.estimated_tokens for tool in resolution.fetched(conversation)}
+
+
+def _add_state_changes(message: admin.Preview, changed: Counter[tuple[str, _Difference]]) -> None:
+    counts: Counter[tuple[str, str, int, int]] = Counter()
+    for (client, difference), sessions in changed.items():
+        for tool, was, now in difference.states:
+            counts[tool, client, was, now] += sessions
+    ranked = sorted(counts, key=lambda key: (-counts[key], key))
+    for tool, client, was, now in ranked[:_MAX_STATE_CHANGES]:
+        message.state_changes.add(
+            tool=tool, client=client, before=was, after=now, sessions=counts[tool, client, was, now]
+        )
+    message.state_changes_omitted = len(ranked[_MAX_STATE_CHANGES:])
+
+
+def _refusal_warning(client: str, refusal: Refusal) -> pb.Warning:
+    message = f"Some sessions of {client or 'unnamed clients'} would be refused: {refusal}."
+    return pb.Warning(code="SESSIONS_REFUSED", message=message, subject=client)

@@ -1,0 +1,33 @@
+"""The tools that clients have lately sent."""
+
+from toolcrib.v1 import admin_pb2 as admin
+from toolcrib_server.catalog.patterns import checked_pattern, matches
+from toolcrib_server.insight.replay import Replayer, Sample
+from toolcrib_server.insight.stories import timestamp
+
+_SECONDS = 3.0
+
+
+def seen_tools(replayer: Replayer, client: str, pattern: str) -> admin.ListToolsResponse:
+    pattern = checked_pattern(pattern or "*")
+    sample = Sample(replayer, client, _SECONDS)
+    seen: dict[tuple[str, str], admin.SeenTool] = {}
+    visited = set()
+    for call, setup in sample:  # newest first, so a tool's first sighting is its latest
+        for toolset in setup.inventory.toolsets:
+            if (call.client, toolset.key) in visited:
+                continue
+            visited.add((call.client, toolset.key))
+            for tool in toolset.tools:
+                if not matches(pattern, tool.spellings, tool.server_spellings):
+                    continue
+                sighting = admin.SeenTool(
+                    name=tool.name,
+                    mcp_server=tool.mcp_server,
+                    estimated_tokens=tool.estimated_tokens,
+                    last_seen=timestamp(call.time),
+                )
+                clients = seen.setdefault((tool.mcp_server, tool.name), sighting).clients
+                clients[:] = sorted({*clients, call.client})
+    tools = [seen[key] for key in sorted(seen)]
+    return admin.ListToolsResponse(tools=tools, sampled=sample.is_partial)
