@@ -1,0 +1,84 @@
+"""Brings a database to this release's version. Any number of processes may try at once."""
+
+import threading
+from contextlib import closing, suppress
+from functools import cache
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from toolcrib_server.catalog.refusal import invalid
+from toolcrib_server.store import tables
+from toolcrib_server.store.database import Database
+
+# Our own name for Alembic's table, so that another program's database is not mistaken for ours.
+VERSION_TABLE = "toolcrib_version"
+_ADVISORY_LOCK = int.from_bytes(b"toolcrib")
+_ONE_THREAD = threading.Lock()
+
+
+def current(location: str | None) -> tuple[str | None, str]:
+    """The database's version, which is None for a new one, and this release's."""
+    with closing(Database(location)) as database, database.read() as connection:
+        return _version(connection, database), _versions()[0]
+
+
+def upgrade(location: str | None) -> str:
+    with closing(Database(location)) as database:
+        bring_up_to_date(database)
+    return _versions()[0]
+
+
+def bring_up_to_date(database: Database) -> None:
+    with database.read() as connection:
+        if _version(connection, database) == _versions()[0]:
+            return
+        if database.is_sqlite:
+            # WAL lets readers go on during a write, and stays set. Of those who race, one gets it.
+            with suppress(sa.exc.OperationalError):
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+    # Alembic keeps its context in module globals, so threads take turns as well.
+    with _ONE_THREAD, database.write() as connection:
+        if database.is_sqlite:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        else:
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
+        if _version(connection, database) is None:
+            _refuse_if_taken(connection, database)
+        config = _config()
+        config.attributes.update(connection=connection, version_table=VERSION_TABLE)
+        command.upgrade(config, "head")
+
+
+def _version(connection: sa.Connection, database: Database) -> str | None:
+    context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+    version = context.get_current_revision()
+    if version is not None and version not in _versions():
+        raise invalid(
+            f"the database {database.name} is at version {version}, from a newer release of "
+            f"toolcrib (this one knows up to {_versions()[0]}); upgrade toolcrib"
+        )
+    return version
+
+
+def _refuse_if_taken(connection: sa.Connection, database: Database) -> None:
+    if clashes := sorted(tables.metadata.tables.keys() & sa.inspect(connection).get_table_names()):
+        raise invalid(
+            f"the database {database.name} has another program's table {clashes[0]}; "
+            "give toolcrib a database of its own"
+        )
+
+
+@cache
+def _versions() -> list[str]:
+    """Newest first."""
+    return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
+
+
+def _config() -> Config:
+    config = Config()
+    config.set_main_option("script_location", "toolcrib_migrations:.")
+    return config

@@ -1,0 +1,125 @@
+"""The tables, as the latest migration leaves them. Times are seconds since the epoch."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+# SQLite numbers rows by itself only in a column that is declared INTEGER.
+_ROW_ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def _column(name: str, kind: Any, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False, **options)
+
+
+def _lifetime() -> list[sa.Column[Any]]:
+    """A row belongs to every revision from `added_in` up to, but not including, `removed_in`."""
+    return [
+        _column("id", _ROW_ID, primary_key=True),
+        _column("added_in", sa.BigInteger),
+        sa.Column("removed_in", sa.BigInteger, index=True),
+    ]
+
+
+def _scope() -> list[sa.Column[Any]]:
+    lists = [_column(name, sa.JSON) for name in ("clients", "kinds", "entry_points", "labels")]
+    return [*lists, _column("rollout", sa.Integer)]
+
+
+# One row, which every edit locks and every process polls.
+head = sa.Table(
+    "head",
+    metadata,
+    _column("id", sa.Integer, primary_key=True, autoincrement=False),
+    _column("revision", sa.BigInteger),
+    _column("tokens_version", sa.BigInteger),
+)
+
+revisions = sa.Table(
+    "revisions",
+    metadata,
+    _column("number", sa.BigInteger, primary_key=True, autoincrement=False),
+    _column("author", sa.Text),
+    _column("time", sa.Double),
+    _column("message", sa.Text),
+)
+
+list_entries = sa.Table(
+    "list_entries",
+    metadata,
+    *_lifetime(),
+    _column("list_name", sa.Text),
+    _column("pattern", sa.Text),
+    *_scope(),
+)
+
+hooks = sa.Table(
+    "hooks",
+    metadata,
+    *_lifetime(),
+    _column("name", sa.Text),
+    _column("patterns", sa.JSON),
+    _column("effect", sa.Text),
+    _column("priority", sa.Integer),
+    _column("condition", sa.Text),
+    *_scope(),
+)
+
+aliases = sa.Table(
+    "aliases", metadata, *_lifetime(), _column("pattern", sa.Text), _column("words", sa.JSON)
+)
+
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    _column("hash", sa.Text, primary_key=True),
+    _column("name", sa.Text),
+    _column("role", sa.Text),
+    _column("created", sa.Double),
+)
+
+toolsets = sa.Table(
+    "toolsets",
+    metadata,
+    _column("client", sa.Text, primary_key=True),
+    _column("digest", sa.Text, primary_key=True),
+    _column("size", sa.Integer),
+    _column("last_used", sa.Double),
+    _column("body", sa.LargeBinary),
+)
+
+vectors = sa.Table(
+    "vectors",
+    metadata,
+    _column("model", sa.Text, primary_key=True),
+    _column("text_hash", sa.Text, primary_key=True),
+    _column("last_used", sa.Double),
+    _column("vector", sa.LargeBinary),
+)
+
+# The part of a Session that many logged calls share.
+shapes = sa.Table(
+    "shapes",
+    metadata,
+    _column("digest", sa.Text, primary_key=True),
+    _column("last_used", sa.Double, index=True),
+    _column("body", sa.LargeBinary),
+)
+
+calls = sa.Table(
+    "calls",
+    metadata,
+    _column("id", _ROW_ID, primary_key=True),
+    _column("time", sa.Double, index=True),
+    _column("kind", sa.Text),
+    _column("client", sa.Text),
+    _column("session_id", sa.Text, index=True),
+    _column("shape_digest", sa.Text),
+    _column("latest_revision", sa.BigInteger),
+    _column("subject", sa.Text),
+    # A Session with just the labels, the fetched and retained tools, and the pin.
+    _column("conversation", sa.LargeBinary),
+    _column("event", sa.LargeBinary),
+)
