@@ -1,0 +1,1 @@
+"""The gRPC server: servicers, access, errors and metrics. No other folder knows gRPC."""

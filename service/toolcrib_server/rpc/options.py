@@ -1,0 +1,31 @@
+"""How a service is run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from toolcrib_server.search.embeddings import DEFAULT_MODEL
+
+DEFAULT_EMBEDDING_MODEL = DEFAULT_MODEL
+
+
+@dataclass(frozen=True)
+class Options:
+    """The flags of `toolcrib serve`."""
+
+    # A URL or a path. None is a SQLite file in the user's data folder.
+    db: str | None = None
+    listen: str = "127.0.0.1:7878"
+    workers: int = 1
+    # None means no tokens on loopback, and tokens anywhere else.
+    auth: Literal["none", "tokens"] | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    plaintext: bool = False
+    # For how many seconds to go on serving without the database.
+    max_stale: float = 300.0
+    embedding_model: str | None = DEFAULT_EMBEDDING_MODEL
+    decision_log: Literal["on", "no-queries", "off"] = "on"
+    metrics_listen: str | None = None
+    # None means text on a terminal, and JSON otherwise.
+    log_format: Literal["text", "json"] | None = None

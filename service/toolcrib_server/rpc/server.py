@@ -1,0 +1,112 @@
+"""One serving process, from its first call to its last."""
+
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import grpc
+from grpc_health.v1 import health, health_pb2_grpc
+
+from toolcrib.v1 import admin_pb2, tools_pb2
+from toolcrib_server.catalog import limits
+from toolcrib_server.catalog.refusal import invalid
+from toolcrib_server.rpc import listening
+from toolcrib_server.rpc.admin_service import AdminService
+from toolcrib_server.rpc.core import Core, opened_core
+from toolcrib_server.rpc.handlers import Handlers
+from toolcrib_server.rpc.logs import log_as_a_library
+from toolcrib_server.rpc.metrics import Metrics
+from toolcrib_server.rpc.options import Options
+from toolcrib_server.rpc.readiness import Readiness
+from toolcrib_server.rpc.tool_service import ToolService
+from toolcrib_server.rpc.upkeep import upkeep
+
+TOOL_SERVICE = tools_pb2.DESCRIPTOR.services_by_name["ToolService"]
+ADMIN_SERVICE = admin_pb2.DESCRIPTOR.services_by_name["AdminService"]
+
+_DRAIN_SECONDS = 15
+# Separate pools, so that a slow preview or an open reflection stream never holds up an agent.
+_THREADS = {"agents": 8, "admins": 4, "reflection": 4}
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    address: str
+    database: str
+    metrics_address: str | None
+
+
+@contextmanager
+def running(options: Options, *, shares_port: bool = False) -> Iterator[Service]:
+    """On leaving, it finishes the calls under way and writes out the log."""
+    log_as_a_library()
+    listening.check_protected(options)
+    credentials = listening.credentials(options)
+    if not shares_port:
+        listening.check_free(options.listen)
+
+    with ExitStack() as stack:
+        core = stack.enter_context(opened_core(options))
+        listening.check_has_tokens(options, len(core.mirror.tokens))
+        metrics, metrics_address = Metrics(core), None
+        if options.metrics_listen:
+            metrics_address = str(stack.enter_context(metrics.served(options.metrics_listen)))
+
+        readiness = Readiness(core)
+        stack.enter_context(upkeep(core, readiness.update))
+        pools = {
+            name: stack.enter_context(ThreadPoolExecutor(n, name)) for name, n in _THREADS.items()
+        }
+        server = _server(core, metrics, pools, shares_port)
+        health_pb2_grpc.add_HealthServicer_to_server(readiness, server)
+        address = _bind(server, options.listen, credentials)
+        server.start()
+        try:
+            yield Service(address, core.database.name, metrics_address)
+        finally:
+            readiness.enter_graceful_shutdown()
+            server.stop(_DRAIN_SECONDS).wait()
+
+
+@contextmanager
+def private_service(db: str | None, *, embedding_model: str | None = None) -> Iterator[Service]:
+    """A service that only this user can reach. With no `db`, its database is temporary."""
+    with tempfile.TemporaryDirectory(prefix="toolcrib-") as folder:
+        options = Options(
+            db=db or f"{folder}/toolcrib.db",
+            listen=f"unix:{folder}/socket",
+            embedding_model=embedding_model,
+        )
+        with running(options) as service:
+            yield service
+
+
+def _server(
+    core: Core, metrics: Metrics, pools: dict[str, ThreadPoolExecutor], shares_port: bool
+) -> grpc.Server:
+    settings = {
+        # A little over our limit, so that a message just past it gets our error and not gRPC's.
+        "grpc.max_receive_message_length": limits.MESSAGE.most + limits.MIB,
+        # On by default, which would let a second service silently take half the calls.
+        "grpc.so_reuseport": int(shares_port),
+    }
+    server = grpc.server(pools["agents"], options=list(settings.items()))
+    handlers = Handlers(server, core, metrics)
+    handlers.add(TOOL_SERVICE, ToolService(core), pools["agents"])
+    handlers.add(ADMIN_SERVICE, AdminService(core), pools["admins"])
+    names = [TOOL_SERVICE.full_name, ADMIN_SERVICE.full_name, health.SERVICE_NAME]
+    handlers.add_reflection(names, pools["reflection"])
+    return server
+
+
+def _bind(server: grpc.Server, listen: str, credentials: grpc.ServerCredentials | None) -> str:
+    try:
+        if credentials is None:
+            port = server.add_insecure_port(listen)
+        else:
+            port = server.add_secure_port(listen, credentials)
+    except RuntimeError:
+        raise invalid(f"--listen: cannot listen on {listen}; choose another address") from None
+    return listen if listen.startswith("unix:") else f"{listen.rpartition(':')[0]}:{port}"

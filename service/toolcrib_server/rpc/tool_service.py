@@ -1,0 +1,98 @@
+"""ToolService: what agents call."""
+
+import time
+
+from google.protobuf.message import Message
+
+from toolcrib.v1 import admin_pb2 as admin
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.catalog import limits
+from toolcrib_server.engine.checks import check_call
+from toolcrib_server.engine.decisions import DEFERRED
+from toolcrib_server.engine.sessions import Conversation
+from toolcrib_server.engine.setups import Setup
+from toolcrib_server.insight.log import CallKind, LoggedCall
+from toolcrib_server.payloads.prompts import search_result
+from toolcrib_server.policy.items import PolicyView
+from toolcrib_server.rpc.access import Caller
+from toolcrib_server.rpc.core import Core
+from toolcrib_server.rpc.replies import full_reply, not_modified
+from toolcrib_server.search.searcher import DEFAULT_RESULTS
+
+
+class ToolService:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    def ResolveTools(self, request: pb.ResolveToolsRequest, caller: Caller) -> bytes:
+        setup, conversation, view = self._core.open(request.session, caller)
+        shared = self._core.replies.shared(self._core.resolver.resolve(setup, conversation, view))
+        etag = shared.etag(conversation)
+        if request.if_none_match == etag:
+            return not_modified(etag, view)
+        reply, event = full_reply(shared, conversation, etag, view)
+        self._log("resolve", setup, conversation, view, event)
+        return reply
+
+    def ToolSearch(self, request: pb.ToolSearchRequest, caller: Caller) -> pb.ToolSearchResponse:
+        limits.NAME.check("call_id", len(request.call_id))
+        setup, conversation, view = self._core.open(request.session, caller)
+        resolution = self._core.resolver.resolve(setup, conversation, view)
+        wanted = request.max_results if request.HasField("max_results") else DEFAULT_RESULTS
+        answer = self._core.searcher.search(resolution, view.latest, request.query, wanted)
+
+        query = request.query if self._core.options.decision_log == "on" else ""
+        event = admin.SearchEvent(query=query, matches=[tool.name for tool in answer.matches])
+        self._log("search", setup, conversation, view, event, query if answer.is_a_miss else "")
+        return pb.ToolSearchResponse(
+            matches=[
+                pb.ToolMatch(
+                    name=t.name, description=t.description, input_schema_json=t.schema_json
+                )
+                for t in answer.matches
+            ],
+            total_deferred_tools=resolution.states.count(DEFERRED),
+            pending_mcp_servers=setup.pending_servers,
+            failed_mcp_servers=answer.failed_servers,
+            wait_for_mcp_servers=answer.wait_for_servers,
+            notes=answer.notes,
+            result_text=answer.text,
+            api_result_json=search_result(setup, request.call_id, answer.matches, answer.text),
+            policy_revision=view.pinned.revision,
+            latest_revision=view.latest.revision,
+            warnings=answer.warnings,
+            tools_awaiting_embedding=answer.awaiting_embedding,
+        )
+
+    def CheckToolCall(
+        self, request: pb.CheckToolCallRequest, caller: Caller
+    ) -> pb.CheckToolCallResponse:
+        setup, conversation, view = self._core.open(request.session, caller)
+        resolution = self._core.resolver.resolve(setup, conversation, view)
+        reply = check_call(resolution, conversation, request.name, request.applies_input_rules)
+        reply.latest_revision = view.latest.revision
+        event = admin.CheckEvent(name=request.name, verdict=reply.verdict, reason=reply.reason)
+        self._log("check", setup, conversation, view, event, request.name)
+        return reply
+
+    def _log(
+        self,
+        kind: CallKind,
+        setup: Setup,
+        conversation: Conversation,
+        view: PolicyView,
+        event: Message,
+        subject: str = "",
+    ) -> None:
+        if self._core.options.decision_log != "off":
+            call = LoggedCall(
+                time=time.time(),
+                kind=kind,
+                client=setup.shape.client,
+                shape_digest=setup.digest,
+                conversation=conversation,
+                latest_revision=view.latest.revision,
+                subject=subject,
+                event=event.SerializeToString(),
+            )
+            self._core.log.add(call, setup.serialized)

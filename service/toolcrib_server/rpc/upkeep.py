@@ -1,0 +1,74 @@
+"""The work behind the replies: following the policy, writing batches and deleting old rows."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import structlog
+
+from toolcrib_server.catalog.refusal import Refusal
+from toolcrib_server.rpc.core import Core
+
+_POLL_SECONDS = 0.2
+_FLUSH_SECONDS = 0.2
+_RETENTION_SECONDS = 600
+_RENEWAL_SECONDS = 3600
+_JOIN_SECONDS = 5
+_log = structlog.get_logger()
+
+
+@contextmanager
+def upkeep(core: Core, report_health: Callable[[], None]) -> Iterator[None]:
+    """Each job has a thread, so that a slow write never delays an edit's arrival."""
+    stopping = threading.Event()
+    jobs = [
+        ("poll", core.mirror.poll, _POLL_SECONDS, _POLL_SECONDS),
+        ("health", report_health, _POLL_SECONDS, _POLL_SECONDS),
+        ("flush", core.flush, _FLUSH_SECONDS, _FLUSH_SECONDS),
+        # Toolsets are marked as in use when a setup is built, so setups must not live for ever.
+        ("renewal", core.resolver.setups.clear, _RENEWAL_SECONDS, _RENEWAL_SECONDS),
+        ("retention", lambda: _delete_old(core, stopping), 1, _RETENTION_SECONDS),
+    ]
+    threads = [
+        threading.Thread(target=_repeat, args=(stopping, *job), name=job[0], daemon=True)
+        for job in jobs
+    ]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        for thread in threads:
+            thread.join(_JOIN_SECONDS)
+        with suppress(Refusal):
+            core.flush()
+
+
+def _repeat(
+    stopping: threading.Event, name: str, job: Callable[[], None], first: float, every: float
+) -> None:
+    """Logs when a job starts to fail and when it works again, not each time in between."""
+    failing, delay = False, first
+    while not stopping.wait(delay):
+        delay = every
+        try:
+            job()
+        except Exception as error:
+            if not failing:
+                unexpected = not isinstance(error, Refusal)
+                _log.warning(f"{name} is failing", error=str(error), exc_info=unexpected)
+            failing = True
+        else:
+            if failing:
+                _log.info(f"{name} works again")
+            failing = False
+
+
+def _delete_old(core: Core, stopping: threading.Event) -> None:
+    now = time.time()
+    core.toolsets.delete_unused(now)
+    core.vectors.delete_unused(now)
+    while core.log.delete_old(now) and not stopping.wait(0.1):
+        pass

@@ -1,0 +1,50 @@
+"""A real service on a new database for each test, reached through pytest-grpc's channel."""
+
+import grpc
+import pytest
+from hypothesis import HealthCheck, settings
+
+from toolcrib.v1 import admin_pb2_grpc, tools_pb2_grpc
+from toolcrib_server.testing import local_service
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def service():
+    with local_service() as running:
+        yield running
+
+
+# pytest-grpc would build a bare server for a whole module. Ours has its real guards, and is new.
+@pytest.fixture
+def grpc_server(service):
+    return service
+
+
+@pytest.fixture
+def grpc_addr(grpc_server):
+    return grpc_server.address
+
+
+@pytest.fixture
+def grpc_channel(grpc_addr):
+    with grpc.insecure_channel(grpc_addr, [("grpc.max_receive_message_length", -1)]) as channel:
+        yield channel
+
+
+@pytest.fixture
+def crib(grpc_channel):
+    return tools_pb2_grpc.ToolServiceStub(grpc_channel)
+
+
+@pytest.fixture
+def admin(grpc_channel):
+    return admin_pb2_grpc.AdminServiceStub(grpc_channel)
