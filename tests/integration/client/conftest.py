@@ -1,0 +1,46 @@
+import os
+
+import pytest
+
+import toolcrib
+from tests.support.agent import Agent
+from tests.support.fake_models import fake_model
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("ENABLE_TOOL_SEARCH", "CLAUDE_CODE_DISABLE_")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def client(service):
+    with toolcrib.Client(service.address) as client:
+        yield client
+
+
+@pytest.fixture
+def model():
+    with fake_model() as model:
+        yield model
+
+
+@pytest.fixture
+def start(client, model):
+    """Starts an agent whose session may call anything, unless it is given settings."""
+    sessions = []
+
+    def start(api="anthropic", *, history=None, **options):
+        options.setdefault("settings", {"permissions": {"allow": ["*"]}})
+        sessions.append(client.session(api=api, **options).__enter__())
+        return Agent(sessions[-1], api, model, history)
+
+    yield start
+    for session in sessions:
+        session.__exit__()

@@ -1,0 +1,75 @@
+"""An agent loop on the providers' own SDKs, against the fake model."""
+
+import json
+
+import anthropic
+import httpx2
+import openai
+
+from toolcrib.v1 import admin_pb2
+
+# Each way in which a session can talk to a model: (api, emulate_deferral).
+MODES = [
+    ("anthropic", False),
+    ("anthropic", True),
+    ("openai-responses", False),
+    ("openai-responses", True),
+    ("openai-chat", False),
+]
+NATIVE_APIS = ["anthropic", "openai-responses"]
+
+
+class Agent:
+    def __init__(self, session, api, model, history=None):
+        self.session, self.api, self.model = session, api, model
+        self.history = history or []
+        sdk, path = (anthropic.Anthropic, "") if api == "anthropic" else (openai.OpenAI, "/v1")
+        # Loading the trusted certificates would take longer than a test.
+        http = httpx2.Client(verify=False, trust_env=False)
+        self.llm = sdk(base_url=model.url + path, api_key="none", max_retries=0, http_client=http)
+
+    def request(self, turn):
+        common = {"model": "fake", "tools": turn.tools}
+        if self.api == "anthropic":
+            return self.llm.messages.create(
+                max_tokens=100, system="Help." + turn.listing, messages=self.history, **common
+            )
+        if self.api == "openai-responses":
+            return self.llm.responses.create(
+                instructions="Help." + turn.listing, input=self.history, **common
+            )
+        system = {"role": "system", "content": "Help." + turn.listing}
+        return self.llm.chat.completions.create(messages=[system, *self.history], **common)
+
+    def play(self, *turns, send=False):
+        """Has the model take these turns, then end. Returns what it read after each, as JSON."""
+        self.model.script = [*turns, "Done."]
+        self.history.append({"role": "user", "content": "Go on."})
+        read = []
+        while True:
+            if send:
+                reply = self.session.send(self.request, self.history)
+            else:
+                reply = self.request(self.session.resolve())
+            self.history += self.said(reply)
+            if not (results := self.session.run(reply)):
+                return read
+            self.history += results
+            read.append(json.dumps(results, ensure_ascii=False))
+
+    def said(self, reply):
+        if self.api == "anthropic":
+            return [{"role": "assistant", "content": reply.content}]
+        return reply.output if self.api == "openai-responses" else [reply.choices[0].message]
+
+    def saved_history(self):
+        return json.loads(json.dumps(self.history, default=lambda item: item.to_dict()))
+
+
+def search(query, **more):
+    return "ToolSearch", {"query": query, **more}
+
+
+def set_hook(admin, effect, *patterns):
+    hook = admin_pb2.Hook(name=effect, patterns=patterns, effect=f"EFFECT_{effect.upper()}")
+    admin.EditPolicy(admin_pb2.EditPolicyRequest(edits=[{"add": {"hook": hook}}]))
