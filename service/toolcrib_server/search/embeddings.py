@@ -116,7 +116,7 @@ class Embeddings:
         """Embeds a toolset's next few tools, and says whether that was the last of them."""
         done = self.vectors(toolset).reshape(-1, encoder.dimensions)
         tools = toolset.tools[len(done) : len(done) + _TOOLS_IN_A_STEP]
-        texts = [texts_of(tool, toolset) for tool in tools]
+        texts = [texts_of(tool, toolset, encoder.can_read) for tool in tools]
         vectors = self._vectors_of({text for own in texts for text, _ in own}, encoder)
         if self._closed.is_set():
             return False

@@ -86,7 +86,7 @@ class Encoder:
         return np.atleast_2d(np.asarray(tokens, np.float32))
 
     def can_read(self, text: str) -> bool:
-        """Whether enough of the letters are in tokens that are longer than a letter.
+        """Whether enough of the letters are in tokens that are more than spelling.
 
         A model spells out a script that it was not trained on, and then finds all texts in that
         script alike. It does the same to nonsense.
@@ -94,13 +94,19 @@ class Encoder:
         tokens = self._tokenizer.decode_tokens(
             self._tokenizer.encode(text, truncation=None), skip_special_tokens=True
         )
-        read = sum(letters for letters in map(_letters, tokens) if letters > 1)
+        read = sum(_letters(token) for token in tokens if _means_something(token))
         return read > _letters(text) * _READABLE_SHARE
 
     def knows(self, word: str) -> bool:
         """Whether a word is common enough to have a token of its own."""
         ids = self._tokenizer.encode(word, add_special_tokens=False).ids
         return len(ids) == 1 and bool(self._tokenizer.decode(ids))
+
+
+def _means_something(token: str) -> bool:
+    """Two Latin letters or two Chinese characters can. Two of another alphabet rarely do."""
+    letters = "".join(filter(str.isalpha, token))
+    return len(letters) > 1 and (letters.isascii() or len(letters.encode()) > 4)
 
 
 def _letters(text: str) -> int:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from toolcrib_server.catalog.tools import Tool, Toolset
 from toolcrib_server.search.parameters import parameters_of
-from toolcrib_server.search.words import key_words, words_of
+from toolcrib_server.search.words import key_words, sought_words, words_of
 
 _MAX_CHARACTERS_IN_A_FIELD = 4096
 _MAX_WORDS_OF_A_TOOL = 512
@@ -51,7 +51,7 @@ def tool_words(toolset: Toolset) -> Iterator[dict[str, float]]:
 
 def alias_words(aliases: Sequence[str]) -> dict[str, float]:
     """The words of each alias share a weight of 1."""
-    phrases = [set(key_words(words_of(alias))) for alias in aliases]
+    phrases = [set(sought_words(words_of(alias))) for alias in aliases]
     # Of a word's weights, the last and greatest stays.
     phrases.sort(key=len, reverse=True)
     return {word: 1 / len(phrase) for phrase in phrases for word in phrase}

@@ -62,20 +62,23 @@ class Index:
             [self.postings[:0], *(self.postings[a:b] for a, b in zip(starts, ends, strict=True))]
         )
         word = np.arange(len(words)).repeat(ends - starts)
-        position = (found >> _POSITION_SHIFT & MAX_POSITION).astype(np.intp)
-        weight = (found & _MAX_WEIGHT) * _WEIGHT_UNIT
-        exact = (found ^ keys[word]) >> _FORM_SHIFT & _MAX_FORM == 0
+        position = (found >> _POSITION_SHIFT & MAX_POSITION).view(np.int64)
+        weight = (found & _MAX_WEIGHT).view(np.int64) * _WEIGHT_UNIT
+        exact = (found ^ keys[word]) & _MAX_FORM << _FORM_SHIFT == 0
 
         # A tool's forms of one stem are neighbours, and become one row.
-        firsts = np.flatnonzero(np.diff(word * len(candidates) + position, prepend=-1))
-        wanted = candidates[position[firsts]]
+        first = np.ones(len(found), np.bool_)
+        first[1:] = (position[1:] != position[:-1]) | (word[1:] != word[:-1])
+        row = first.cumsum() - 1
+        kept = np.flatnonzero(first & candidates[position])
+        rows = row[kept]
         return Hits(
             word_count=len(words),
             tool_count=len(candidates),
-            word=word[firsts[wanted]],
-            position=position[firsts[wanted]],
-            weight=np.add.reduceat(weight, firsts)[wanted],
-            exact_weight=np.add.reduceat(weight * exact, firsts)[wanted],
+            word=word[kept],
+            position=position[kept],
+            weight=np.asarray(np.bincount(row, weight)[rows], np.float64),
+            exact_weight=np.asarray(np.bincount(row, weight * exact)[rows], np.float64),
         )
 
     def words_starting_with(self, letter: str) -> list[str]:

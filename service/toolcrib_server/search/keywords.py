@@ -10,6 +10,8 @@ _SATURATION = 1.2
 # The share of a word's score that only its exact form earns: `list_databases` and `get_database`
 # are different tools.
 _EXACT_SHARE = 0.3
+# Counted beside the candidates: that both of two tools have a word does not make it common.
+_UNSEEN_TOOLS = 20
 
 
 def bm25(hits: Hits, candidates: NDArray[np.bool_]) -> NDArray[np.float64]:
@@ -17,7 +19,7 @@ def bm25(hits: Hits, candidates: NDArray[np.bool_]) -> NDArray[np.float64]:
 
     Only candidates count towards a word's rarity, so no other tool can sway the order.
     """
-    total = max(int(np.count_nonzero(candidates)), 1)
+    total = int(np.count_nonzero(candidates)) + _UNSEEN_TOOLS
 
     def earned(weight: NDArray[np.float64]) -> NDArray[np.float64]:
         # A passing mention makes a word only a little more common.
@@ -32,6 +34,8 @@ def bm25(hits: Hits, candidates: NDArray[np.bool_]) -> NDArray[np.float64]:
 
 def alias_scores(hits: Hits) -> NDArray[np.float64]:
     """1 when the query is an alias, at least 1/2 when it holds one, and little for part of one."""
+    if not len(hits.position):
+        return np.zeros(hits.tool_count)
     share_of_alias = np.minimum(hits.sum_by_tool(hits.weight), 1)
     share_of_query = hits.words_by_tool() / max(hits.word_count, 1)
     return np.asarray(share_of_alias**2 * (1 + share_of_query) / 2)

@@ -1,5 +1,7 @@
 """A tool's meaning as one vector, and its similarity to a query's."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,7 +17,9 @@ _MAX_CHOICES = 8
 _LENGTH = 176
 
 
-def texts_of(tool: Tool, toolset: Toolset) -> list[tuple[str, float]]:
+def texts_of(
+    tool: Tool, toolset: Toolset, can_read: Callable[[str], bool]
+) -> list[tuple[str, float]]:
     """The texts to embed, with weights. In one text, a long description would drown the name."""
     name, server = as_phrase(tool.source_name), as_phrase(tool.mcp_server)
     inputs = ", ".join(
@@ -30,7 +34,9 @@ def texts_of(tool: Tool, toolset: Toolset) -> list[tuple[str, float]]:
     ]
     if toolset.description:
         texts.append((f"{server}: {toolset.description}", 0.4))
-    return [(text.strip()[:_MAX_CHARACTERS], weight) for text, weight in texts]
+    texts = [(text.strip()[:_MAX_CHARACTERS], weight) for text, weight in texts]
+    # A text that the model cannot read would make its tool like every word that it does not know.
+    return [(text, weight) for text, weight in texts if can_read(text)] or texts[:1]
 
 
 def blend(vectors: list[tuple[NDArray[np.float16], float]]) -> NDArray[np.int16]:

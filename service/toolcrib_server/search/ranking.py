@@ -20,11 +20,17 @@ if TYPE_CHECKING:
 # A tool's score is its cosine with the query, plus this much of its words' score. A tool without
 # a vector gets all of its words' score instead, which on average comes to the same.
 _WORDS_WEIGHT = 0.35
+# To the model, one name that it has never met is much like another.
+_EVERY_WORD_BONUS = 0.2
 
 # What the best tool must score, and the share of that which the others must. Each is given for a
 # query of one word and for a long one: a tool that fits few words fits them closely.
 _FLOOR = (0.44, 0.23)
 _SHARE_OF_BEST = (0.6, 0.3)
+# Nor are they kept, far below the floor, because the best only just passed it.
+_SHARE_OF_FLOOR = 0.75
+# Among fewer tools, the best chance likeness is weaker, so the floor can be lower.
+_FLOOR_SCALE_BY_TOOLS = ((10, 180), (0.8, 1.0))
 
 _SHORTLIST = 50
 _BEST_TOKEN_SHARE = 0.3
@@ -87,6 +93,7 @@ def _best(
         tokens = encoder.encode_tokens(wording.text)
         similarity = cosines(corpus.vectors, directions(tokens.mean(axis=0)))
         scores = np.where(corpus.embedded, similarity + _WORDS_WEIGHT * wording.scores, scores)
+        scores += _EVERY_WORD_BONUS * (wording.complete & corpus.embedded)
     scores = scores + wording.alias_scores
 
     if not keep_all:
@@ -102,10 +109,12 @@ def _relevant(
     candidates: NDArray[np.bool_], scores: NDArray[np.float64], wording: Wording
 ) -> NDArray[np.bool_]:
     floor, share = (long + (one - long) / wording.length for one, long in (_FLOOR, _SHARE_OF_BEST))
+    floor *= np.interp(np.count_nonzero(candidates), *_FLOOR_SCALE_BY_TOOLS)
     best = scores.max(where=candidates, initial=0)
     if best < floor:
         return wording.complete
-    return np.asarray(candidates & (scores >= share * best) | wording.complete)
+    enough = max(share * best, _SHARE_OF_FLOOR * floor)
+    return np.asarray(candidates & (scores >= enough) | wording.complete)
 
 
 def _second_look(
@@ -120,7 +129,7 @@ def _second_look(
     scores = scores + _BEST_TOKEN_SHARE * (best_token - similarity)
     # The leading tools say the need in the catalog's own terms, which finds their like.
     say = np.exp((scores - scores.max()) / _LEADERS_SPREAD)
-    return scores + _LEADERS_WEIGHT * cosines(vectors, directions(say @ vectors))
+    return np.asarray(scores + _LEADERS_WEIGHT * cosines(vectors, directions(say @ vectors)))
 
 
 def _top(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from toolcrib_server.search.corpus import Corpus
 from toolcrib_server.search.keywords import alias_scores, bm25
 from toolcrib_server.search.spelling import correction
-from toolcrib_server.search.words import key_words, words_of
+from toolcrib_server.search.words import sought_words, words_of
 
 _MAX_WORDS = 256
 _MAX_CORRECTIONS = 6
@@ -54,7 +54,7 @@ def match_wording(
 
 def _as_written(text: str, corpus: Corpus, candidates: NDArray[np.bool_]) -> Wording:
     every_word = list(dict.fromkeys(words_of(text)))[:_MAX_WORDS]
-    words = key_words(every_word)
+    words = sought_words(every_word)
     own, aliased = corpus.words.find(words, candidates), corpus.aliases.find(words, candidates)
     scores = bm25(own, candidates)
     if filler := [word for word in every_word if word not in words]:

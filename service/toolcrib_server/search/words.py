@@ -1,5 +1,6 @@
 """Text into the words that are matched, in any script."""
 
+import re
 import threading
 import unicodedata
 
@@ -13,10 +14,16 @@ _UNSPACED = (
 _RUN = regex.compile(
     rf"(?V1)([[{_UNSPACED}]&&[\p{{L}}\p{{M}}\p{{N}}]]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+)"
 )
+# The same for plain English, and faster.
+_ASCII_RUN = re.compile("()([A-Za-z0-9]+)")
+_PAIR = regex.compile(f"[{_UNSPACED}]{{2}}")
 # getHTTPStatus has two humps; URLs has none.
 _HUMP = regex.compile(r"(?<=[\p{Ll}\d])(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})")
-# Marks that writers often leave out: accents, Hebrew and Arabic vowel points, soft hyphens.
-_OPTIONAL = regex.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u064b-\u065f\u00ad]")
+# Marks that writers often leave out: accents, Hebrew and Arabic vowel points, soft hyphens. The
+# breve of й is not one of them.
+_OPTIONAL = regex.compile(
+    r"(?!(?<=[иИ])\u0306)[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u064b-\u065f\u00ad]"
+)
 
 # Words of grammar and of politeness, which say nothing of what a tool does.
 _FILLER_TEXT = """
@@ -29,7 +36,22 @@ really specifically sure tell thank thanks want
 """
 _FILLER = frozenset(_FILLER_TEXT.split())
 
-_local = threading.local()
+
+class _Stemmers(threading.local):
+    """A stemmer holds state, so each thread has its own."""
+
+    def __init__(self) -> None:
+        languages = {
+            "CYRILLIC": "russian",
+            "GREEK": "greek",
+            "ARABIC": "arabic",
+            "DEVANAGARI": "hindi",
+        }
+        self.by_script = {script: Stemmer.Stemmer(name, 0) for script, name in languages.items()}
+        self.english = Stemmer.Stemmer("english", 0)
+
+
+_stemmers = _Stemmers()
 
 
 def words_of(text: str) -> list[str]:
@@ -39,13 +61,14 @@ def words_of(text: str) -> list[str]:
     gives its characters and each pair of neighbours, which needs no dictionary.
     """
     words: list[str] = []
-    for unspaced, spaced in _RUN.findall(_without_accents(text)):
+    runs = _ASCII_RUN.findall(text) if text.isascii() else _RUN.findall(_without_accents(text))
+    for unspaced, spaced in runs:
         if unspaced:
             words += unspaced
             words += map(str.__add__, unspaced, unspaced[1:])
             continue
         words.append(spaced.casefold())
-        if not spaced[1:].islower() and len(parts := _HUMP.split(spaced)) > 1:
+        if not (spaced.islower() or spaced.istitle()) and len(parts := _HUMP.split(spaced)) > 1:
             words += map(str.casefold, parts)
     return words
 
@@ -55,19 +78,22 @@ def key_words(words: list[str]) -> list[str]:
     return [word for word in words if word not in _FILLER] or words
 
 
+def sought_words(words: list[str]) -> list[str]:
+    """The key words, less the characters of a pair: 股票 (stocks) is not 车票 (tickets)."""
+    paired = {c for word in words if len(word) == 2 and _PAIR.fullmatch(word) for c in word}
+    return [word for word in key_words(words) if word not in paired]
+
+
 def as_phrase(name: str) -> str:
     """A name as a reader would say it: `repo.getPullRequest` is `repo get Pull Request`."""
     return " ".join(_HUMP.sub(" ", "".join(run)) for run in _RUN.findall(name))
 
 
 def stem(word: str) -> str:
-    # A stemmer holds state, so each thread has its own.
-    if not hasattr(_local, "stemmer"):
-        _local.stemmer = Stemmer.Stemmer("english", maxCacheSize=0)
-    return str(_local.stemmer.stemWord(word))
+    """By the rules of the main language of the word's script."""
+    script = unicodedata.name(word[0], "").partition(" ")[0]
+    return str(_stemmers.by_script.get(script, _stemmers.english).stemWord(word))
 
 
 def _without_accents(text: str) -> str:
-    if text.isascii():
-        return text
     return unicodedata.normalize("NFC", _OPTIONAL.sub("", unicodedata.normalize("NFKD", text)))
