@@ -55,7 +55,7 @@ class Conversation:
         """`digests` is shared by a client's sessions, so that each toolset is sent once."""
         self.link = link
         self.toolbox = toolbox
-        self.digests = digests
+        self._digests = digests
         # Without its toolsets. Replaced and never changed, which is how a change is noticed.
         self.session = session
         self._pin = pin
@@ -77,6 +77,16 @@ class Conversation:
         dropped = max(0, len(known) - _MAX_FETCHED)
         first_fetched = max(dropped, len(retained))
         self.change(retained_tools=retained[dropped:], fetched_tools=known[first_fetched:])
+
+    def retain(self) -> None:
+        """The history no longer loads the fetched tools, so the request must."""
+        retained = [*self.session.retained_tools, *self.session.fetched_tools]
+        self.change(retained_tools=retained, fetched_tools=[])
+
+    def fork(self, **fields: Any) -> "Conversation":
+        """Another conversation on the same tools, with nothing fetched."""
+        session = replaced(self.session, fetched_tools=[], retained_tools=[], **fields)
+        return Conversation(self.link, session, self.toolbox, self._digests, pin=self._pin)
 
     def decisions(self) -> dict[str, pb.ToolDecision]:
         """Those of the latest resolution, by name."""
@@ -151,7 +161,7 @@ class Conversation:
         else:
             fingerprints = [_fingerprint(toolset) for toolset in toolsets]
         now = _Snapshot(self.session, toolsets, fingerprints)
-        now.prefix = now.serialize(self.digests)
+        now.prefix = now.serialize(self._digests)
         self._snapshot = now
         return now
 
@@ -164,15 +174,15 @@ class Conversation:
         )
 
     def _remember(self, now: _Snapshot, reply: pb.ResolveToolsResponse) -> None:
-        if len(self.digests) > _MAX_DIGESTS:
-            self.digests.clear()
+        if len(self._digests) > _MAX_DIGESTS:
+            self._digests.clear()
         pairs = zip(now.fingerprints, reply.toolset_digests, strict=True)
-        self.digests.update(pair for pair in pairs if pair[0])
+        self._digests.update(pair for pair in pairs if pair[0])
         if self._pin and not self.session.pinned_revision:
             unchanged = now.session is self.session
             self.change(pinned_revision=reply.policy_revision)
             now.session = self.session if unchanged else now.session
-        now.prefix = now.serialize(self.digests)
+        now.prefix = now.serialize(self._digests)
         now.reply = reply
         now.if_none_match = pb.ResolveToolsRequest(if_none_match=reply.etag).SerializeToString()
         self._latest, self._decisions = reply, None

@@ -45,7 +45,7 @@ def from_rpc_error(error: "grpc.RpcError", server: str) -> ToolcribError:
 
 
 def _service_reason(error: "grpc.RpcError") -> str:
-    from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-untyped]
+    from google.rpc import error_details_pb2, status_pb2
 
     info = error_details_pb2.ErrorInfo()
     trailers: Any = error.trailing_metadata()
@@ -60,8 +60,6 @@ def _service_reason(error: "grpc.RpcError") -> str:
 def _why(details: str) -> str:
     """gRPC tells these causes apart only in its text."""
     text = details.lower()
-    if "refused" in text or "no such file" in text:
-        return "nothing is listening there. Start it with `toolcrib serve`, or set TOOLCRIB_SERVER."
     if "resolving" in text or "dns" in text:
         return "the host name is unknown. Check the address, or TOOLCRIB_SERVER."
     if "wrong_version_number" in text:
@@ -72,6 +70,8 @@ def _why(details: str) -> str:
         return "its certificate is not trusted. Name its authority's file in TOOLCRIB_TLS_CA."
     if "http/1" in text or "http2" in text or "http/2" in text:
         return "what answers there is not a gRPC server. Check the address."
+    if "refused" in text or "no such file" in text:
+        return "nothing is listening there. Start it with `toolcrib serve`, or set TOOLCRIB_SERVER."
     if "closed" in text or "reset" in text or "end of tcp stream" in text:
         return "it closed the connection. If it uses TLS, set TOOLCRIB_TLS=1."
     return " ".join(details.split())

@@ -5,7 +5,6 @@ from typing import Any, Self, TypeVar
 
 from google.protobuf import json_format
 
-from toolcrib._conversation import Conversation
 from toolcrib._errors import ConfigError
 from toolcrib._link import finish
 from toolcrib._messages import replaced
@@ -46,20 +45,15 @@ class _Session:
                 "Choose from its own patterns, or use disallowed_tools."
             )
         disallowed = [*inherited.disallowed_tools, *_patterns(disallowed_tools)]
-        child = Conversation(parent.link, parent.session, parent.toolbox, parent.digests)
-        child.change(
+        child = parent.fork(
             subagent=pb.Subagent(name=name, tools=allowed, disallowed_tools=disallowed),
             model=replaced(parent.session.model, context_window=context_window),
-            fetched_tools=[],
-            retained_tools=[],
         )
         return type(self)(Turns(child, self._turns.on_ask))
 
     def compacted(self) -> None:
         """Call this after summarizing the history, so that the fetched tools stay callable."""
-        session = self._conversation.session
-        retained = [*session.retained_tools, *session.fetched_tools]
-        self._conversation.change(retained_tools=retained, fetched_tools=[])
+        self._conversation.retain()
 
     def dump(self) -> str:
         """JSON for `session(resume=...)`. It holds everything but the tools and `on_ask`."""

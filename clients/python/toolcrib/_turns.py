@@ -64,8 +64,8 @@ class Turns:
             rejected = getattr(error, "status_code", None) in (400, 422)
             if not rejected or not self._is_native() or self._model.first_party:
                 raise
-            before = list(history)
-            self._set_gateway_rejected(True)
+            before = self.conversation.session, list(history)
+            self.conversation.change(model=replaced(self._model, gateway_rejected=True))
             try:
                 turn = await self.resolve(history)
                 if self._is_native():  # ENABLE_TOOL_SEARCH insists.
@@ -73,8 +73,7 @@ class Turns:
                 return await self._request(request, turn)
             except BaseException:
                 # Deferral may not have been the cause, so the session keeps it.
-                self._set_gateway_rejected(False)
-                history[:] = before
+                self.conversation.session, history[:] = before
                 raise
 
     async def _request(self, request: Callable[[Turn], Any], turn: Turn) -> Any:
@@ -95,13 +94,12 @@ class Turns:
         has_it = self._model.api in (pb.API_ANTHROPIC, pb.API_OPENAI_RESPONSES)
         return has_it and self._last.reply.search_enabled and not self._model.emulate_deferral
 
-    def _set_gateway_rejected(self, rejected: bool) -> None:
-        self.conversation.change(model=replaced(self._model, gateway_rejected=rejected))
-
     def _mend(self, history: list[Any], *, whole: bool) -> None:
         api = self._api()
         if whole and not self._is_native():
-            history[:] = api.flattened(history)
+            if (flat := api.flattened(history)) != history:
+                history[:] = flat
+                self.conversation.retain()  # In case search comes back on.
         elif self._model.api == pb.API_ANTHROPIC:
             # A reference needs a definition, if only a stub.
             api.withdraw(history, {tool.get("name") for tool in self._last.tools})

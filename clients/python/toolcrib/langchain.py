@@ -11,7 +11,8 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.config import get_config
 
 from toolcrib._calls import SEARCH
-from toolcrib._client import Client
+from toolcrib._client import AsyncClient, Client
+from toolcrib._errors import ConfigError
 from toolcrib._gate import Definition, Gate, Gates
 from toolcrib._link import finish
 from toolcrib._results import RefusalError
@@ -28,6 +29,8 @@ class ToolcribMiddleware(AgentMiddleware):
     def __init__(
         self, client: Client | None = None, *, load: Iterable[str] = (), **options: Any
     ) -> None:
+        if isinstance(client, AsyncClient):
+            raise ConfigError("The middleware takes a Client, which serves ainvoke too.")
         self._gates = Gates(client or Client(), load, options)
         self._converted: dict[str, tuple[BaseTool, Definition]] = {}
 

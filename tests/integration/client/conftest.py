@@ -5,6 +5,7 @@ import pytest
 import toolcrib
 from tests.support.agent import Agent
 from tests.support.fake_models import fake_model
+from toolcrib_server.testing import local_service
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +18,22 @@ def clean_environment(monkeypatch):
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(scope="module")
+def shared_service():
+    with local_service() as running:
+        yield running
+
+
+@pytest.fixture
+def service(request):
+    """Only a test that edits the policy needs a service of its own."""
+    if "admin" in request.fixturenames:
+        with local_service() as running:
+            yield running
+    else:
+        yield request.getfixturevalue("shared_service")
 
 
 @pytest.fixture

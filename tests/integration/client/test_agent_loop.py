@@ -5,11 +5,11 @@ import json
 import anthropic
 import openai
 import pytest
-from tests.support.needs import catalog_toolsets
 
 from tests.support import tiny_mcp
 from tests.support.agent import MODES, NATIVE_APIS, search, set_hook
-from toolcrib import Tool
+from tests.support.needs import catalog_toolsets
+from toolcrib import AsyncClient, Tool
 
 every_mode = pytest.mark.parametrize(("api", "emulate"), MODES)
 native = pytest.mark.parametrize("api", NATIVE_APIS)
@@ -102,6 +102,20 @@ def test_hiding_tool_search_itself_leaves_the_history_valid(start, admin, api):
     assert "Rain" in agent.play([WEATHER], send=True)[0]
 
 
+@native
+def test_fetched_tools_outlive_a_spell_with_search_off(start, api):
+    first = start(api, tools=TOOLS)
+    first.play([search("weather")])
+    off = {"env": {"ENABLE_TOOL_SEARCH": "0"}}
+    second = start(
+        api, tools=TOOLS, resume=first.session.dump(), history=first.history, settings=off
+    )
+    second.play(send=True)
+    third = start(api, tools=TOOLS, resume=second.session.dump(), history=second.history)
+    assert "Rain" in third.play([WEATHER])[0]
+    assert third.session.resolve().reply.search_enabled
+
+
 @every_mode
 def test_fetched_tools_outlive_compaction(start, api, emulate):
     agent = start(api, emulate_deferral=emulate, tools=TOOLS)
@@ -137,10 +151,10 @@ def test_a_gateway_that_starts_to_reject_deferral(start, model, api, status):
 def test_a_rejection_for_another_cause_leaves_deferral_on(start, model, api):
     agent = start(api, tools=TOOLS)
     agent.play([search("weather")])
-    before = agent.saved_history()
+    before = agent.saved_history(), agent.session.dump()
     with pytest.raises(REJECTED, match="too long"):
         agent.play(400, 400, send=True)
-    assert agent.saved_history()[:-1] == before
+    assert (agent.saved_history()[:-1], agent.session.dump()) == before
     assert agent.session.resolve().reply.search_enabled
 
 
@@ -200,3 +214,31 @@ def test_a_real_catalog_is_accepted_with_search_on_and_off(start, api):
     everything = start(api, tools=catalog, settings={"env": {"ENABLE_TOOL_SEARCH": "false"}})
     everything.play()
     assert len(everything.model.requests[-1]["tools"]) > 500
+
+
+@pytest.mark.parametrize(
+    ("api", "definition"),
+    [
+        ("anthropic", {"type": "web_search_20250305", "name": "web_search", "max_uses": 3}),
+        ("openai-responses", {"type": "web_search"}),
+    ],
+)
+def test_a_providers_own_tool_is_sent_as_it_is(start, model, api, definition):
+    start(api, tools=[definition, *TOOLS]).play()
+    assert definition in model.requests[0]["tools"]
+
+
+@pytest.mark.anyio
+async def test_an_async_session_behind_a_gateway(service, model):
+    model.gateway_status, model.script = 400, [[WEATHER]]
+    history = [{"role": "user", "content": "Go on."}]
+    llm = anthropic.AsyncAnthropic(base_url=model.url, api_key="none")
+    async with llm, AsyncClient(service.address) as crib:
+        session = crib.session(api="anthropic", tools=TOOLS, on_ask=lambda call: True)
+        reply = await session.send(
+            lambda turn: llm.messages.create(
+                model="fake", max_tokens=9, tools=turn.tools, messages=history
+            ),
+            history,
+        )
+        assert "Rain in Oslo." in str(await session.run(reply))

@@ -5,13 +5,13 @@ import json
 import socket
 
 import pytest
-from toolcrib_server.testing import local_service
 
 import toolcrib
 from tests.support import tiny_mcp
 from tests.support.agent import set_hook
 from toolcrib import Tool
 from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.testing import local_service
 
 GIT = pb.Toolset(
     mcp_server="git",
