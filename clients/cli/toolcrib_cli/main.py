@@ -28,6 +28,7 @@ COMMANDS = {
     "tools": ("activity", "list the tools that clients have lately sent"),
     "sessions": ("activity", "list recent sessions, or tell one session's story"),
     "usage": ("activity", "show the tokens saved, and where the policy fits badly"),
+    "mcp": ("mcp", "stand between an MCP host and its servers, as one stdio server"),
     "token": ("tokens", "create, list and revoke access tokens"),
     "db": ("serve", "show or upgrade the database's version"),
     "completion": ("completion", "print a script that completes commands in a shell"),

@@ -1,0 +1,143 @@
+"""The answers to a host's tools/list and tools/call."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server import ServerRequestContext
+from mcp.server.subscriptions import InMemorySubscriptionBus, ToolsListChanged
+
+from toolcrib._calls import SEARCH, check_call
+from toolcrib._conversation import Conversation
+from toolcrib._errors import UNREACHABLE, ToolcribError
+from toolcrib._results import RefusalError
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_cli.proxy.approval import seek_approval
+from toolcrib_cli.proxy.listing import CALL, host_name, host_tools, is_search_refused, own_tools
+from toolcrib_cli.proxy.search import search
+from toolcrib_cli.proxy.servers import Servers
+from toolcrib_cli.terminal import warn
+
+_POLL_SECONDS = 5
+_OUTAGES = (UNREACHABLE, "DATABASE_UNAVAILABLE")
+
+_Outcome = types.CallToolResult | types.InputRequiredResult
+
+
+class Handlers:
+    def __init__(self, conversation: Conversation, servers: Servers) -> None:
+        self.changes = InMemorySubscriptionBus()
+        self._conversation = conversation
+        self._servers = servers
+        # Many hosts list the tools once, so the servers get a few seconds to be in that list.
+        self._head_start = asyncio.create_task(servers.wait())
+        self._listed: list[types.Tool] = []
+        self._announce: Callable[[], Awaitable[None]] | None = None
+        self._called = asyncio.Event()
+
+    async def list_tools(self, context: ServerRequestContext, _: object) -> types.ListToolsResult:
+        await asyncio.shield(self._head_start)
+        try:
+            self._listed = await self._tools()
+        except ToolcribError as error:
+            warn(str(error))
+            if error.reason not in _OUTAGES:
+                raise MCPError(types.INTERNAL_ERROR, str(error)) from None
+            # With these two, the session can use every tool once the service is back.
+            self._listed = self._listed or own_tools("Search to learn which tools there are.")
+        # Since protocol 2026-07-28, changes go only to a host that has subscribed.
+        session = context.session
+        self._announce = session.send_tool_list_changed if session.can_send_request else self._post
+        return types.ListToolsResult(tools=self._listed)
+
+    async def call_tool(
+        self, context: ServerRequestContext, request: types.CallToolRequestParams
+    ) -> _Outcome:
+        name, arguments = request.name, request.arguments or {}
+        try:
+            if name == CALL:
+                name, arguments = _unwrap(arguments)
+            if name == SEARCH:
+                listed = {tool.name for tool in self._listed}
+                return _text(await search(self._conversation, arguments, listed))
+            return await self._forward(context, request, name, arguments)
+        except (RefusalError, ToolcribError) as error:
+            return _text(str(error), is_error=True)
+        finally:
+            self._called.set()
+
+    async def announce_changes(self) -> None:
+        """A courtesy to the hosts that listen. Nothing depends on it."""
+        announced = None
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._called.wait(), _POLL_SECONDS)
+            self._called.clear()
+            with suppress(ToolcribError):
+                if self._announce and (tools := await self._tools()) != announced:
+                    announced = tools
+                    if tools != self._listed:
+                        await self._announce()
+
+    async def _post(self) -> None:
+        await self.changes.publish(ToolsListChanged())
+
+    async def _tools(self) -> list[types.Tool]:
+        reply, _ = await self._conversation.resolve()
+        if reply.pending_mcp_servers and is_search_refused(reply):
+            # With no search, a tool that misses the list is lost.
+            await self._servers.wait(timeout=30)
+            reply, _ = await self._conversation.resolve()
+        return host_tools(reply)
+
+    async def _forward(
+        self,
+        context: ServerRequestContext,
+        request: types.CallToolRequestParams,
+        name: str,
+        arguments: dict[str, Any],
+    ) -> _Outcome:
+        name = await self._full_name(name)
+        check = await check_call(self._conversation, name)
+        if not check.tool.mcp_server:
+            raise RefusalError(f"{name} is no server's tool. Use {SEARCH} to find one.")
+        if check.verdict != pb.VERDICT_ALLOW:
+            if question := await seek_approval(context, request, check, arguments):
+                return question
+            await check_call(self._conversation, name)  # It may be hidden by now.
+        result = await self._servers.call(check.tool, arguments, context.session.report_progress)
+        if context.session.can_send_request and not isinstance(result.structured_content, dict):
+            result.structured_content = None  # Before 2026-07-28, only an object is allowed.
+        return result
+
+    async def _full_name(self, name: str) -> str:
+        """The service's name for a tool that is called by either of its names."""
+        if name not in self._full_names():
+            await self._servers.wait()
+            await self._conversation.resolve()
+        return self._full_names().get(name, name)
+
+    def _full_names(self) -> dict[str, str]:
+        names = self._conversation.decisions()
+        return {host_name(name): name for name in names} | {name: name for name in names}
+
+
+def _unwrap(given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    name, arguments = given.get("name"), given.get("arguments") or {}
+    if not isinstance(name, str):
+        raise RefusalError(f"Bad argument name: give a tool's name, as {SEARCH} returned it.")
+    if strays := given.keys() - {"name", "arguments"}:
+        raise RefusalError(f'Bad argument {min(strays)}: the tool\'s own go inside "arguments".')
+    if isinstance(arguments, str):  # Models often write a free-form object as text.
+        with suppress(ValueError):
+            arguments = json.loads(arguments)
+    if not isinstance(arguments, dict):
+        raise RefusalError("Bad argument arguments: it must be a JSON object.")
+    return name, arguments
+
+
+def _text(text: str, *, is_error: bool = False) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)

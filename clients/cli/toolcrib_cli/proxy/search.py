@@ -1,0 +1,48 @@
+"""ToolSearch for a model whose list of tools cannot grow: the definitions come in the result."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Any
+
+from toolcrib._calls import SEARCH, answer
+from toolcrib._conversation import Conversation
+from toolcrib._results import Call, RefusalError
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_cli.proxy.listing import CALL, host_name, loaded_tools, servers_line
+
+
+async def search(
+    conversation: Conversation, arguments: dict[str, Any], listed: Collection[str]
+) -> str:
+    """`listed` has the names in the host's copy of the list, which may be old."""
+    query = str(arguments.get("query"))
+    if "mcp__" not in query:  # Any server may have the best match.
+        await conversation.toolbox.wait()
+    await conversation.resolve()
+    [result] = await answer(conversation, [Call("search", SEARCH, arguments)], None)
+    if result.search is None:
+        raise RefusalError(result.text)
+    reply, _ = await conversation.resolve()
+
+    # The service takes a loaded tool to be in the model's list. One that was loaded after the host
+    # last looked is not, so the model must hear of it here.
+    missed = {n: tool for n, tool in loaded_tools(reply).items() if host_name(n) not in listed}
+    words = set(re.findall(r"[\w.-]+", query))
+    asked = [t.name for t in reply.tools if t.name in missed and words & {t.name, t.source_name}]
+    found = [*result.search.matches, *(missed.pop(name) for name in asked)]
+
+    lines = [f"Call these through {CALL}:" if found else "No tool was found."]
+    lines += map(_definition, found)
+    lines += (note for note in result.search.notes if note.partition(" ")[0] not in asked)
+    if missed:
+        lines.append(f'Not in your list, but "select:" gives them too: {", ".join(missed)}.')
+    if not found or reply.pending_mcp_servers:
+        lines.append(servers_line(reply))
+    return "\n".join(lines).strip()
+
+
+def _definition(tool: pb.ToolMatch) -> str:
+    schema = json.loads(tool.input_schema_json)
+    definition = {"name": tool.name, "description": tool.description, "inputSchema": schema}
+    return json.dumps(definition, ensure_ascii=False, separators=(",", ":"))

@@ -1,0 +1,63 @@
+"""The proxy's process: it lasts as long as its host, and its servers no longer."""
+
+import asyncio
+import signal
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from importlib.metadata import version
+
+from mcp import stdio_server
+from mcp.server import NotificationOptions, Server
+from mcp.server.subscriptions import ListenHandler
+
+from toolcrib._channel import Endpoint
+from toolcrib._conversation import Conversation
+from toolcrib._files.mcp_config import ServerConfig
+from toolcrib._link import AsyncLink
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_cli.proxy.handlers import Handlers
+from toolcrib_cli.proxy.listing import INSTRUCTIONS
+from toolcrib_cli.proxy.servers import Servers
+
+
+async def serve(endpoint: Endpoint, session: pb.Session, configs: Sequence[ServerConfig]) -> None:
+    # This form gives plain definitions, and sets no limit on their number.
+    session.model.MergeFrom(pb.Model(api=pb.API_OPENAI_RESPONSES, emulate_deferral=True))
+    link = AsyncLink(endpoint)
+    servers = Servers(link, servers=configs)
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(link.close)
+        await servers.open()
+        stack.push_async_callback(servers.close)
+        handlers = Handlers(Conversation(link, session, servers, digests={}), servers)
+        works = _answer(handlers), handlers.announce_changes(), _until_signalled()
+        tasks = [asyncio.create_task(work) for work in works]
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:
+            task.cancel()
+        done.pop().result()
+
+
+async def _answer(handlers: Handlers) -> None:
+    server = Server(
+        "toolcrib",
+        version=version("toolcrib"),
+        instructions=INSTRUCTIONS,
+        on_list_tools=handlers.list_tools,
+        on_call_tool=handlers.call_tool,
+        on_subscriptions_listen=ListenHandler(handlers.changes),
+    )
+    options = server.create_initialization_options(NotificationOptions(tools_changed=True))
+    try:
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, options)
+    except* BrokenPipeError:
+        pass  # The host went away with a reply still to come.
+
+
+async def _until_signalled() -> None:
+    """The handlers stay: a host's SIGTERM must not cut short the stopping of the servers."""
+    loop, signalled = asyncio.get_running_loop(), asyncio.Event()
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(signalled.set))
+    await signalled.wait()
