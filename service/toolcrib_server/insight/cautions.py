@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice, product
 
 from toolcrib.v1 import tools_pb2 as pb
@@ -10,6 +11,8 @@ from toolcrib_server.catalog import limits, names
 from toolcrib_server.catalog.inventory import Inventory, build_inventory
 from toolcrib_server.catalog.matcher import Matcher, Tools
 from toolcrib_server.catalog.profiles import profile_names
+from toolcrib_server.catalog.refusal import Refusal
+from toolcrib_server.catalog.service_tools import SERVICE_TOOLS
 from toolcrib_server.catalog.text import command_line, did_you_mean
 from toolcrib_server.catalog.tools import Tool, Toolset, build_toolset
 from toolcrib_server.engine.claims import build_plan
@@ -53,7 +56,8 @@ def cautions(
         elif isinstance(item, Hook) and item.effect == "hide":
             warnings += islice(_missed_twins(item, tools, known, draft), _MAX_TWINS)
         elif not isinstance(item, Alias):
-            warnings += _shadowed(resolver, item, tools, draft)
+            with suppress(Refusal):  # a draft that is over a limit gets a warning of its own
+                warnings += _shadowed(resolver, item, tools, draft)
     return warnings
 
 
@@ -115,7 +119,7 @@ def _shadowed(
         plan = build_plan(setup, PolicyView(draft, draft))
         facts = gather_facts(setup, resolver.claims(plan, conversation))
         earlier = {tool: decide(tool, facts) for tool in tools}
-        if not all(_defeats(decision, item, draft) for decision in earlier.values()):
+        if not all(_defeats(tool, earlier[tool], item, draft) for tool in tools):
             return
     tool = min(earlier, key=lambda each: each.name)
     state = state_name(earlier[tool].state)
@@ -126,11 +130,13 @@ def _shadowed(
     yield _warning("SHADOWED", message, tool.name)
 
 
-def _defeats(decision: Decision, item: Hook | ListEntry, draft: Policy) -> bool:
+def _defeats(tool: Tool, decision: Decision, item: Hook | ListEntry, draft: Policy) -> bool:
     """Whether the decision comes before the item's turn, and goes against it."""
     defers = item.action in ("defer", "defer list")
     if decision.state in (HIDDEN, DEFERRED if defers else LOADED):
         return decision.state == HIDDEN
+    if tool in SERVICE_TOOLS:
+        return True
     if isinstance(item, ListEntry):
         turn = pb.RULE_DEFER_LIST if defers else pb.RULE_NEVER_DEFER
         return decision.rule < turn  # the six rules are numbered in their order

@@ -1,0 +1,124 @@
+"""What an edit reports before and as it is made."""
+
+import pytest
+
+from tests.support.calls import PROFILE, codes, edit, entry, hook, resolve, server, session
+from toolcrib.v1 import admin_pb2
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.insight import replay
+
+DB = server("db", pb.Tool(name="drop_table", description="Drops a table. " * 20), "list_tables")
+
+
+def test_reports_states_tokens_and_caches_by_client(crib, admin):
+    for client, session_id, pin in (
+        ("a", "1", 0),
+        ("a", "2", 0),
+        ("a", "2", 0),
+        ("a", "3", 1),
+        ("b", "1", 0),
+    ):
+        resolve(crib, session(DB, client=client, id=session_id, pinned_revision=pin))
+    before = resolve(crib, session(DB, client="a", id="1")).estimated_tokens
+
+    preview = edit(admin, hook("hot", "load", "mcp__db__drop_table", clients=["a"])).preview
+
+    after = resolve(crib, session(DB, client="a", id="1")).estimated_tokens
+    assert after > before
+    assert preview == admin_pb2.Preview(
+        sessions_logged=4,
+        sessions_replayed=4,
+        clients=[
+            admin_pb2.ClientImpact(
+                client="a",
+                sessions_replayed=3,
+                sessions_changed=2,
+                sessions_losing_cache=2,
+                estimated_token_change=after - before,
+            ),
+            admin_pb2.ClientImpact(client="b", sessions_replayed=1),
+        ],
+        state_changes=[
+            admin_pb2.StateChange(
+                tool="mcp__db__drop_table",
+                client="a",
+                before=pb.TOOL_STATE_DEFERRED,
+                after=pb.TOOL_STATE_LOADED,
+                sessions=2,
+            )
+        ],
+    )
+
+
+def test_a_rollouts_preview_counts_the_sessions_that_it_will_reach(crib, admin):
+    sessions = [session(DB, id=str(number)) for number in range(60)]
+    etags = [resolve(crib, each).etag for each in sessions]
+    change = hook("hot", "load", "mcp__db__list_tables", rollout=30)
+
+    foreseen = edit(admin, change, dry_run=True).preview.clients[0].sessions_changed
+    edit(admin, change)
+
+    assert (
+        0
+        < foreseen
+        == sum(resolve(crib, s).etag != e for s, e in zip(sessions, etags, strict=True))
+    )
+
+
+def test_says_when_it_sampled(crib, admin, monkeypatch):
+    monkeypatch.setattr(replay, "_MAX_SESSIONS", 2)
+    for number in range(5):
+        resolve(crib, session(DB, id=str(number)))
+
+    preview = edit(admin, entry("defer", "Read"), dry_run=True).preview
+
+    assert (preview.sessions_replayed, preview.sessions_logged) == (2, 5)
+
+
+@pytest.mark.parametrize(
+    ("items", "code", "phrase"),
+    [
+        ([entry("defer", "NotebokEdit")], "NO_MATCH", "Did you mean NotebookEdit?"),
+        ([hook("h", "load", "mcp__db__drop_tabel")], "NO_MATCH", "mcp__db__drop_table"),
+        ([entry("defer", "EnterWorktree", kinds=["bg"])], "SHADOWED", "kind is bg"),
+        ([entry("defer", "Read"), entry("never_defer", "Re*")], "SHADOWED", "never-defer list"),
+        (
+            [hook("a", "load", "mcp__db"), hook("b", "defer", "*__list_tables")],
+            "SHADOWED",
+            "hook a",
+        ),
+        ([hook("h", "defer", "ToolSearch")], "SHADOWED", "loads the other tools"),
+        ([hook("h", "hide", "mcp__db__drop_table")], "HIDE_MISSES_TWIN", "'mcp__*__drop_table'"),
+    ],
+)
+def test_warns_of_an_edit_that_will_disappoint(crib, admin, items, code, phrase):
+    resolve(crib, session(PROFILE, DB, server("db2", "drop_table")))
+
+    (warning,) = edit(admin, *items).warnings
+
+    assert warning.code == code
+    assert phrase in warning.message
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        entry("defer", "EnterWorktree"),
+        entry("defer", "Read", rollout=10),
+        entry("never_defer", "WebFetch"),
+        hook("h", "defer", "*"),
+        hook("h", "load", "mcp__db", when="session.fork_mode"),
+        hook("h", "hide", "mcp__*__drop_table"),
+    ],
+)
+def test_a_sound_edit_has_no_warning(crib, admin, item):
+    resolve(crib, session(PROFILE, DB, server("db2", "drop_table")))
+
+    assert codes(edit(admin, item)) == []
+
+
+def test_warns_when_sessions_would_be_refused(crib, admin):
+    resolve(crib, session(server("s", *(f"t{n}" for n in range(1001))), client="big"))
+    hooks = [hook(f"h{n}", "load", "mcp__s", when="tool.read_only") for n in range(100)]
+
+    assert "SESSIONS_REFUSED" in codes(edit(admin, *hooks, dry_run=True))
