@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 # The tests and the demo start toolcrib and the MCP servers by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo serve test test-faults lint proto proto-python bench bench-search
+.PHONY: demo serve test test-faults test-packaging lint proto proto-python bench bench-search
 
 demo: .venv/.demo
 	$(BIN)/python clients/examples/demo.py
@@ -17,6 +17,9 @@ test: .venv/.dev
 
 test-faults: .venv/.dev
 	$(BIN)/pytest tests/faults
+
+test-packaging: .venv/.dev
+	$(BIN)/pytest tests/packaging
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
