@@ -11,8 +11,9 @@ from toolcrib_server.catalog.inventory import Inventory
 from toolcrib_server.catalog.service_tools import SERVICE_TOOLS
 from toolcrib_server.search.corpus import Corpora, Corpus
 from toolcrib_server.search.embeddings import Embeddings
+from toolcrib_server.search.floor import relevant
 from toolcrib_server.search.meaning import cosines, directions
-from toolcrib_server.search.wording import Wording, match_wording
+from toolcrib_server.search.wording import match_wording
 
 if TYPE_CHECKING:
     from toolcrib_server.search.encoder import Encoder
@@ -23,15 +24,7 @@ _WORDS_WEIGHT = 0.35
 # To the model, one name that it has never met is much like another.
 _EVERY_WORD_BONUS = 0.2
 
-# What the best tool must score, and the share of that which the others must. Each is given for a
-# query of one word and for a long one: a tool that fits few words fits them closely.
-_FLOOR = (0.44, 0.23)
-_SHARE_OF_BEST = (0.6, 0.3)
-# Nor are they kept, far below the floor, because the best only just passed it.
-_SHARE_OF_FLOOR = 0.75
-# Among fewer tools, the best chance likeness is weaker, so the floor can be lower.
-_FLOOR_SCALE_BY_TOOLS = ((10, 180), (0.8, 1.0))
-
+# The best tools get a second look.
 _SHORTLIST = 50
 _BEST_TOKEN_SHARE = 0.3
 _LEADERS_WEIGHT = 0.3
@@ -97,24 +90,12 @@ def _best(
     scores = scores + wording.alias_scores
 
     if not keep_all:
-        candidates = _relevant(candidates, scores, wording)
+        candidates = relevant(candidates, scores, wording, by_meaning=tokens is not None)
     best = _top(np.flatnonzero(candidates), scores[candidates], corpus, count)
     if tokens is None or len(best) < 2 or not corpus.embedded[best].all():
         return best
     refined = _second_look(scores[best], similarity[best], corpus.vectors[best], tokens)
     return _top(best, refined, corpus, count)
-
-
-def _relevant(
-    candidates: NDArray[np.bool_], scores: NDArray[np.float64], wording: Wording
-) -> NDArray[np.bool_]:
-    floor, share = (long + (one - long) / wording.length for one, long in (_FLOOR, _SHARE_OF_BEST))
-    floor *= np.interp(np.count_nonzero(candidates), *_FLOOR_SCALE_BY_TOOLS)
-    best = scores.max(where=candidates, initial=0)
-    if best < floor:
-        return wording.complete
-    enough = max(share * best, _SHARE_OF_FLOOR * floor)
-    return np.asarray(candidates & (scores >= enough) | wording.complete)
 
 
 def _second_look(
