@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import tempfile
@@ -13,26 +14,28 @@ from pathlib import Path
 
 from rich.console import Console
 
+PROFILE = "--profile claude-code-2.1.304"
 MCP = "--mcp-config mcp.json"
-AGENT = f"--profile claude-code-2.1.304 {MCP} --client coder"
+TWO_TOOLS = "grep -E 'EnterWorktree|PushNotification'"
 
 TOUR = {
-    "What do three real MCP servers put into a model request?": [f"resolve {MCP}"],
-    "Beside a coding agent's built-in tools, the catalog is summed up by server.": [
-        f"resolve {AGENT} --session-id desk-1"
+    "What do a coding agent's own tools and three real MCP servers put into a request?": [
+        f"resolve {PROFILE} {MCP} --client coder --session-id desk-1"
     ],
-    "A background session loads EnterWorktree, and a remote trigger PushNotification.": [
-        f"resolve {AGENT} --session-id night-1 --kind bg",
-        f"resolve {AGENT} --session-id hook-1 --entry-point remote_trigger",
+    "The answer depends on the session: a normal one, a background one, a remote trigger.": [
+        f"resolve {PROFILE} | {TWO_TOOLS}",
+        f"resolve {PROFILE} --kind bg | {TWO_TOOLS}",
+        f"resolve {PROFILE} --entry-point remote_trigger | {TWO_TOOLS}",
     ],
-    "An admin hides a dangerous tool. The edit is first replayed on those sessions.": [
+    "An admin hides a dangerous tool. The edit is replayed on recent sessions.": [
         "hide mcp__git__git_reset -m 'It loses staged work'"
     ],
-    "It holds from the next call, and every decision can be explained.": [
-        f"explain mcp__git__git_reset {MCP}"
+    "It holds from the next call.": [f"resolve {MCP} --client coder --session-id desk-2"],
+    "Any decision can be explained afterwards.": [
+        "explain mcp__git__git_reset --session-id desk-2"
     ],
     "The model finds a deferred tool when it needs one.": [
-        f"search 'show the commit history' --max-results 3 {AGENT}"
+        f"search 'show the commit history' --max-results 3 {PROFILE} {MCP}"
     ],
 }
 
@@ -47,7 +50,7 @@ def service(folder: Path) -> Iterator[str]:
     log = folder / "serve.log"
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
         try:
-            while not (found := re.search(r"listening.*?(127\.0\.0\.1:\d+)", log.read_text())):
+            while not (found := re.search('"address": "(.+?)"', log.read_text())):
                 if server.poll() is not None:
                     sys.exit(f"The service did not start:\n{log.read_text()}")
                 time.sleep(0.05)
@@ -60,12 +63,15 @@ def service(folder: Path) -> Iterator[str]:
 def run(line: str, server: str) -> None:
     console.print(f"\n$ toolcrib {line}", style="bold cyan")
     environment = os.environ | {"TOOLCRIB_SERVER": server}
-    command = ["toolcrib", *shlex.split(line)]
-    if subprocess.run(command, cwd=Path(__file__).parent, env=environment).returncode:
+    done = subprocess.run(
+        f"toolcrib {line}", shell=True, cwd=Path(__file__).parent, env=environment
+    )
+    if done.returncode:
         sys.exit("The demo stopped, because that command failed.")
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up then too
     # toolcrib and the MCP servers are installed beside this Python.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for name in "TOOLCRIB_TOKEN", "TOOLCRIB_TLS", "TOOLCRIB_TLS_CA":

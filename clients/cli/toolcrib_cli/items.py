@@ -5,6 +5,12 @@ from collections.abc import Iterable, Mapping
 from toolcrib.v1.admin_pb2 import Change, Effect, Hook, PolicyItem, Scope
 from toolcrib_cli.terminal import say
 
+_USUAL_PRIORITY = 100
+
+
+def priority_of(hook: Hook) -> int:
+    return hook.priority if hook.HasField("priority") else _USUAL_PRIORITY
+
 
 def effect_name(hook: Hook) -> str:
     return Effect.Name(hook.effect).removeprefix("EFFECT_").lower()
@@ -42,8 +48,9 @@ def _describe(item: PolicyItem) -> str:
     match item.WhichOneof("kind"):
         case "hook":
             hook = item.hook
-            usual = not hook.HasField("priority") or hook.priority == 100
-            priority = "" if usual else f" (priority {hook.priority})"
+            priority = (
+                "" if priority_of(hook) == _USUAL_PRIORITY else f" (priority {hook.priority})"
+            )
             return f"hook {hook.name}{priority}: {effect_name(hook)} {describe_hook(hook)}"
         case "alias":
             return f"alias {item.alias.pattern}: {', '.join(item.alias.words)}"
@@ -55,4 +62,4 @@ def _describe(item: PolicyItem) -> str:
 
 def _for(scope: Scope) -> str:
     words = describe_scope(scope)
-    return words and f" for {words}"
+    return words and f" {'at' if words.startswith('rollout ') else 'for'} {words}"

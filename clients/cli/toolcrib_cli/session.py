@@ -52,7 +52,7 @@ def add_session_flags(parser: Parser) -> None:
         default=[],
         help="repeatable",
     )
-    add("--api", choices=_APIS, help="the model API, for the payloads that --json shows")
+    add("--api", choices=list(_APIS), help="the model API, for the payloads that --json shows")
 
 
 def is_described(args: Args) -> bool:

@@ -65,5 +65,5 @@ def server_name(mcp_server: str) -> str:
 
 
 def saved(tokens: int, tokens_if_all_loaded: int) -> float:
-    """The share that deferral saves. Below zero when ToolSearch costs more than it spares."""
-    return 1 - tokens / tokens_if_all_loaded if tokens_if_all_loaded else 0
+    """The share that deferral saves: none when ToolSearch costs more than it spares."""
+    return 1 - tokens / tokens_if_all_loaded if tokens < tokens_if_all_loaded else 0

@@ -90,7 +90,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
 
 def bar(share: float) -> Styled:
     full, empty = "#." if Console().options.ascii_only else "█░"
-    filled = round(10 * min(max(share, 0), 1))
+    filled = round(10 * share)
     return Styled(f"{full * filled}{empty * (10 - filled)} {share:4.0%}", "cyan")
 
 

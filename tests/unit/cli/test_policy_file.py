@@ -73,6 +73,11 @@ def test_a_file_as_people_save_it_is_the_same_policy(read, saved):
     assert read(saved) == POLICY
 
 
+def test_an_export_leaves_out_what_is_unset():
+    entry = pb.ListEntry(pattern="A", scope=pb.Scope(kinds=["bg"]))
+    assert "scope:\n      kinds: [bg]\n\n" in format_policy(pb.Policy(defer=[entry]))
+
+
 def test_a_leading_zero_is_not_octal(read):
     assert read(TEXT.replace("rollout: 0", "rollout: 010")).defer[1].scope.rollout == 10
 
@@ -107,6 +112,8 @@ def test_a_file_cut_short_anywhere_is_refused(read):
         ("pattern: WebFetch", 'pattern: "\\ud800"', "never_defer[0]"),
         ("never_defer:", "never-defer:", "never-defer is an unknown key"),
         ("version: 1", "version: 2", "version is 2, and this release reads version 1"),
+        ("version: 1", "version: '1'", "version must be a whole number, with no quotes"),
+        ("  - pattern: Task", "\t- pattern: Task", "indent with spaces"),
         ("version: 1", "", "looks cut short. If it is whole, it needs `version: 1`"),
         ("  - pattern: WebFetch\n", "", "it needs `never_defer: []`"),
         ("version: 1", "version: 1\n---\nhooks: []", "expected a single document"),

@@ -116,10 +116,15 @@ def _print_resolution(everything: bool, reply: pb.ResolveToolsResponse) -> None:
 
 def _print_decisions(tools: Iterable[pb.ToolDecision]) -> None:
     rows = [
-        (tool.name, states.state_cell(tool.state), states.rule_name(tool.rule), tool.detail)
+        (tool.name, states.state_cell(tool.state), states.rule_name(tool.rule), _detail(tool))
         for tool in tools
     ]
     table(["tool", "state", "rule", "detail"], rows)
+
+
+def _detail(tool: pb.ToolDecision) -> str:
+    """For an MCP tool it would only repeat the rule, line after line."""
+    return "" if tool.rule == pb.RULE_MCP_TOOL else tool.detail
 
 
 def _print_servers(tools: Sequence[pb.ToolDecision]) -> None:

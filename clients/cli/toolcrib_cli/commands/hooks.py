@@ -15,7 +15,7 @@ from toolcrib.v1.admin_pb2 import (
 from toolcrib_cli import arguments
 from toolcrib_cli.arguments import Args, Parser, add_subcommands
 from toolcrib_cli.editing import add_edit_flags, add_scope_flags, scope, show_part, submit
-from toolcrib_cli.items import describe_hook, effect_name
+from toolcrib_cli.items import describe_hook, effect_name, priority_of
 from toolcrib_cli.terminal import say, table
 
 _PATTERN = "a tool, mcp__SERVER for a whole server, or * for anything"
@@ -115,7 +115,7 @@ def _print_hooks(reply: GetPolicyResponse) -> None:
         [
             (
                 hook.name,
-                hook.priority if hook.HasField("priority") else 100,
+                str(priority_of(hook)),
                 effect_name(hook),
                 describe_hook(hook),
             )

@@ -19,12 +19,13 @@ _EXPECTED = {
     "list_type": "must be a list, such as [a, b], or [] for none",
     "dict_type": "must be a mapping, such as {key: value}",
     "model_type": "must be a mapping, such as {key: value}",
-    "int_type": "must be a whole number",
+    "int_type": "must be a whole number, with no quotes",
     "extra_forbidden": "is an unknown key",
     "invalid_key": "is an unknown key",
     "missing": "is missing",
     "too_short": "is empty",
 }
+_FIXES = {"alias": "put a pattern that starts with * in quotes", r"'\t'": "indent with spaces"}
 
 
 class Strict(BaseModel):
@@ -60,8 +61,7 @@ def read_yaml(path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         problem = ", ".join(filter(None, [error.context, error.problem]))
-        if "alias" in problem:
-            problem += "; put a pattern that starts with * in quotes"
+        problem += "".join(f"; {fix}" for sign, fix in _FIXES.items() if sign in problem)
         raise Failure(f"{path}: {line}not valid YAML: {problem}") from None
     except yaml.YAMLError:
         raise Failure(f"{path} is not UTF-8 text, or holds a control character") from None

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import yaml
 from google.protobuf.json_format import MessageToDict
-from pydantic import Field, field_serializer
+from pydantic import Field, field_validator
 
 from toolcrib.v1.admin_pb2 import Policy
 from toolcrib_cli.failure import Failure
@@ -23,8 +23,9 @@ class _Scope(Strict):
     labels: dict[str, str] = Field(default={})
     rollout: int = Field(default=100, ge=0, le=100)
 
-    @field_serializer("labels")
-    def _in_order(self, labels: dict[str, str]) -> dict[str, str]:
+    @field_validator("labels")
+    @classmethod
+    def _in_order(cls, labels: dict[str, str]) -> dict[str, str]:
         return dict(sorted(labels.items()))
 
 
@@ -85,9 +86,9 @@ def format_policy(policy: Policy) -> str:
 
 
 def _check_whole(document: dict[Any, Any], path: Path) -> None:
-    version = document.get("version", _VERSION)
-    if version != _VERSION:
-        raise Failure(f"{path}: version is {version!r}, and this release reads version {_VERSION}")
+    version = document.get("version")
+    if isinstance(version, int) and version != _VERSION:
+        raise Failure(f"{path}: version is {version}, and this release reads version {_VERSION}")
     missing = [key for key in _File.model_fields if document.get(key) is None]
     if missing and document.keys() <= _File.model_fields.keys():
         lines = ", ".join(f"`{key}: {_VERSION if key == 'version' else []}`" for key in missing)

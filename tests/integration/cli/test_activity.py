@@ -1,0 +1,66 @@
+"""tools, sessions, usage, and explain from the log."""
+
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.integration.cli.running import refusal, run
+
+pytestmark = pytest.mark.usefixtures("served")
+
+SESSION = "--tools", "db.json", "--client", "coder", "--kind", "bg", "--session-id"
+
+
+def test_an_empty_log_says_so():
+    for command in "tools", "sessions", "usage":
+        assert run(command).out.startswith("The log has no ")
+    assert "s9" in refusal("sessions", "s9")
+
+
+def test_tools_are_listed_and_many_are_summed_up():
+    run("resolve", *SESSION, "s1")
+    (row,) = run("tools", "*drop*").rows[1:]
+    assert row.startswith("mcp__db__drop_table ") and row.endswith(" coder")
+    Path("big.json").write_text(json.dumps([{"name": f"t{n}"} for n in range(70)]))
+    run("resolve", "--tools", "big.json", "--client", "other")
+    assert [row.split()[:2] for row in run("tools").rows[-2:]] == [["big", "70"], ["db", "2"]]
+    assert run("tools", "--all", "--client", "other").out.count("mcp__") == 70
+
+
+def test_a_session_s_story_is_told_in_order():
+    run("resolve", *SESSION, "s1")
+    run("search", "delete rows", *SESSION, "s1")
+    run("check", "mcp__db__drop_table", *SESSION, "s1")
+    (listed,) = run("sessions").rows[1:]
+    assert listed.startswith("s1 coder ") and listed.endswith(" 3 kind bg")
+    title, _, resolved, searched, checked = run("sessions", "s1").rows
+    assert title == "Session s1: client coder, kind bg"
+    assert "resolve 1 loaded, 2 deferred" in resolved
+    assert 'search "delete rows" found mcp__db__drop_table' in searched
+    assert "check ask mcp__db__drop_table" in checked
+
+
+def test_explain_by_id_alone_looks_back_and_with_tools_looks_at_today():
+    run("resolve", *SESSION, "s1")
+    run("hide", "mcp__db")
+    explain = "explain", "mcp__db__drop_table", "--json"
+    assert run(*explain, "--session-id", "s1").json["tool"]["state"] == "TOOL_STATE_DEFERRED"
+    assert run(*explain, *SESSION, "s1").json["tool"]["state"] == "TOOL_STATE_HIDDEN"
+
+
+def test_the_commands_that_usage_offers_work():
+    profile = "--profile", "claude-code-2.1.304"
+    for number in range(5):
+        for command in "search zxqv", "check Read", "search select:mcp__db__list_tables":
+            run(*command.split(), *profile, *SESSION, f"s{number}")
+    result = run("usage")
+    assert "█" in result.out and "5 coder zxqv" in result.rows
+    advice = run("usage", "--json").json
+    for kind, state in ("oftenFetched", "LOADED"), ("neverCalled", "DEFERRED"):
+        row = advice[kind][0]
+        assert row["command"] in result.out
+        run(*shlex.split(row["command"])[1:])
+        explained = run("explain", row["tool"], *profile, *SESSION, "new", "--json").json
+        assert explained["tool"]["state"] == f"TOOL_STATE_{state}"

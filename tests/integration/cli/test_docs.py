@@ -1,0 +1,64 @@
+"""The manual's pages on the command line, run as they are written.
+
+A block with title="NAME" is saved as that file. In a console block each `$ toolcrib` line is run,
+and must print what follows it, with `...` for anything. Times and estimates may differ.
+"""
+
+import doctest
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.integration.cli.running import run
+from toolcrib_cli.main import build_parser
+
+DOCS = Path(__file__).parents[3] / "docs"
+BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+# Times, and the figures that follow from token estimates.
+VARYING = re.compile(r"\d{4}-\d\d-\d\d [\d:]{8}|(?<=  )[-+]?[\d,]{2,}\b|[█░]+ +\d+%")
+
+
+def output_of(line, *, fails):
+    program, *argv = shlex.split(line.replace("\\\n", ""))
+    assert program == "toolcrib"
+    if argv[-2:-1] == [">"]:
+        Path(argv[-1]).write_text(run(*argv[:-2]).out, encoding="utf-8")
+        return ""
+    return run(*argv, code=1 if fails else 0, merge=True).out
+
+
+def is_shown(printed, shown):
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    return doctest.OutputChecker().check_output(VARYING.sub("...", shown), printed, flags)
+
+
+@pytest.mark.parametrize("page", ["administering.md", "cli.md"])
+def test_a_page_works_as_written(page, served, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "admin")
+    Path("db.json").unlink()
+    commands = 0
+    for language, title, body in BLOCK.findall((DOCS / page).read_text(encoding="utf-8")):
+        if title:
+            Path(title).write_text(body, encoding="utf-8")
+        for line, shown in COMMAND.findall(body) if language == "console" else ():
+            printed = output_of(line, fails="error: " in shown)
+            assert is_shown(printed, shown), f"$ {line}\n{printed}"
+            commands += 1
+    assert commands
+
+
+def words_of(parser):
+    for action in parser._actions:
+        yield from action.option_strings
+        if isinstance(action.choices, dict):
+            for name, command in action.choices.items():
+                yield name
+                yield from words_of(command)
+
+
+def test_the_reference_has_every_command_and_flag():
+    documented = re.findall(r"[\w-]+", (DOCS / "cli.md").read_text(encoding="utf-8"))
+    assert set(words_of(build_parser())) - set(documented) == set()

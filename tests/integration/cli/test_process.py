@@ -1,0 +1,99 @@
+"""What only a real process shows: start-up, signals, pipes, and `make demo`."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.integration.cli.running import EXECUTABLE, run
+
+DEMO = Path(__file__).parents[3] / "clients/examples/demo.py"
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+
+def imported_by(*argv):
+    done = python(
+        "import atexit, sys; from toolcrib_cli.main import main\n"
+        f"atexit.register(lambda: print(*sys.modules, file=sys.stderr)); sys.exit(main({argv}))"
+    )
+    assert done.returncode == 0, done.stderr
+    return set(done.stderr.split())
+
+
+@contextmanager
+def serving(*flags):
+    command = [EXECUTABLE, "serve", "--listen", "127.0.0.1:0", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            line = next(line for line in server.stderr if "listening" in line)
+            yield re.search(r"127\.0\.0\.1:\d+", line)[0]
+        finally:
+            server.terminate()
+            server.communicate()
+    assert server.returncode == 0
+
+
+def test_quick_commands_import_nothing_slow(served):
+    slow = {"pydantic", "yaml", "mcp", "sqlalchemy", "toolcrib_server"}
+    assert not imported_by("--help") & {*slow, "grpc", "google.protobuf", "rich"}
+    assert not imported_by("defer", "list") & slow
+
+
+def test_an_edit_outlives_the_service():
+    with serving("--db", "crib.db") as address:
+        run("--server", address, "hide", "Bash")
+    assert "hide:Bash" in run("--db", "crib.db", "hook", "list").out
+
+
+def test_without_the_server_extra_serve_names_it():
+    done = python(
+        "import sys; sys.modules['sqlalchemy'] = None; from toolcrib_cli.main import main\n"
+        "sys.exit(main(['serve', '--db', 'x.db', '--listen', '127.0.0.1:0']))"
+    )
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1 and "pip install 'toolcrib[server]'" in line
+
+
+def test_a_closed_pipe_ends_quietly(served):
+    for flags in [], ["--json"]:
+        reading, writing = os.pipe()
+        os.close(reading)
+        command = [EXECUTABLE, "defer", "list", *flags]
+        done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+        os.close(writing)
+        assert (done.returncode, done.stderr) == (1, b"")
+
+
+def test_ctrl_c_during_a_call_is_one_line():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(30)
+        command = [EXECUTABLE, "--server", f"127.0.0.1:{silent.getsockname()[1]}", "defer", "list"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE) as client, silent.accept()[0]:
+            client.send_signal(signal.SIGINT)
+            assert client.communicate()[1] == b"error: interrupted\n"
+    assert client.returncode == 130
+
+
+def test_the_demo_runs_on_real_servers_and_cleans_up(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    done = subprocess.run([sys.executable, DEMO], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "warning" not in done.stderr
+    for shown in [
+        r"mcp__fetch__fetch +deferred",
+        r"mcp__time__convert_time +loaded +alwaysLoad",
+        r"EnterWorktree +loaded",
+        r"PushNotification +loaded",
+        r"mcp__git__git_reset +coder +deferred +hidden +1",
+        r"mcp__git__git_reset +hidden +override",
+        r"mcp__git__git_log +Shows the commit logs",
+    ]:
+        assert re.search(shown, done.stdout), shown
+    assert list(tmp_path.iterdir()) == []

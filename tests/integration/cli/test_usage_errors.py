@@ -1,0 +1,71 @@
+"""The line itself: help, completion, and mistakes that never reach a service."""
+
+import subprocess
+from importlib.metadata import version
+
+import pytest
+
+from tests.integration.cli.running import refusal, run
+from toolcrib_cli.main import COMMANDS
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        (["defr"], "did you mean defer?"),
+        (["defer", "add"], "required: PATTERN (see `toolcrib defer add --help`)"),
+        (["defer", "add", "A", "--rolout", "5"], "did you mean --rollout?"),
+        (["defer", "add", "A", "--roll", "5"], "unknown flag --roll"),
+        (["defer", "add", "A", "--rollout", "101"], "from 0 to 100"),
+        (["defer", "add", "A", "--if-revision", "0"], "from 1 to"),
+        (["defer", "list", "extra"], "unexpected argument 'extra'"),
+        (["hide", "A", "--label", "team"], "KEY=VALUE"),
+        (["hide", "A", "--label", "a=1", "--label", "a=2"], "two values"),
+        (["hide", "A", "--client", ""], "--client: it is empty"),
+        (["hide", "caf\udce9"], "not UTF-8"),
+        (["hook", "set", "h", "--tool", "A", "--effect", "lod"], "did you mean load?"),
+        (["token", "revoke", "root", "--id", ""], "--id: it is empty"),
+        (["--server", "unix:none", "--db", "x.db", "defer", "list"], "give one of them"),
+        (["--server", "unix:none", "db", "upgrade"], "give --db"),
+        (["serve", "--max-stale", "nan"], "number of seconds"),
+    ],
+)
+def test_wrong_usage_is_one_line_and_exit_code_2(argv, message):
+    assert message in refusal(*argv, code=2)
+
+
+def test_a_group_alone_shows_its_commands():
+    assert "rollback" in run("policy", code=2).out
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(command):
+    assert run(command, "--help").out.startswith(f"usage: toolcrib {command} ")
+
+
+def test_version():
+    assert run("--version").out == f"toolcrib {version('toolcrib')}\n"
+
+
+@pytest.mark.parametrize("line", ["--json defer list", "defer --json list", "defer list --json"])
+def test_json_stands_anywhere(served, line):
+    assert len(run(*line.split()).json["policy"]["defer"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("nev", "never-defer"),
+        ("policy rol", "rollback"),
+        ("hook set h --effect d", "defer"),
+        ("resolve --tools sav", "saved.json"),
+    ],
+)
+def test_bash_completes(line, offered):
+    script = f"""{run("completion", "bash").out}
+        touch saved.json
+        COMP_WORDS=(toolcrib {line}); COMP_CWORD={len(line.split())}
+        _shtab_toolcrib; echo "${{COMPREPLY[@]}}"
+    """
+    done = subprocess.run(["bash"], input=script, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == [offered]
