@@ -2,83 +2,83 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
 
-import platformdirs
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from toolcrib.v1.errors_pb2 import ERROR_REASON_DATABASE_UNAVAILABLE
 from toolcrib_server.catalog.refusal import Refusal, invalid
+from toolcrib_server.store import tables
+from toolcrib_server.store.locations import name_of, url_of
+from toolcrib_server.store.watchdog import Watchdog
+
+# A probe that takes longer than this has found an outage.
+PROBE_SECONDS = 3
 
 _LOCK_SECONDS = 10
-_HUNG_SECONDS = 3
-_FORMS = "give a file's path, sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME"
-_POSTGRESQL_DEFAULTS = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keepalives_idle": "5"}
+_WORK_SECONDS = 60
+_SILENT = "it does not answer"
+_SQLITE = {"connect_args": {"timeout": _LOCK_SECONDS}}
+# Whatever the server's default: an edit must see the one that it has waited for.
+_POSTGRESQL = {"isolation_level": "READ COMMITTED"}
 # A replica that freezes while it holds a lock must not hold up the others for long.
 _POSTGRESQL_TIMEOUTS = sa.text(
     f"SELECT set_config('lock_timeout', '{_LOCK_SECONDS}s', true),"
-    " set_config('idle_in_transaction_session_timeout', '60s', true)"
+    f" set_config('idle_in_transaction_session_timeout', '{_WORK_SECONDS}s', true)"
 )
 
 
 class Database:
     def __init__(self, location: str | None) -> None:
-        """`location` is a URL or a path. None is a file in the user's data folder."""
-        url = _url(location)
+        url = url_of(location)
+        self.name = name_of(url)
         self.is_sqlite = url.drivername == "sqlite"
-        # Fit for a log: the query part can hold a password too.
-        self.name = (
-            str(url.database) if self.is_sqlite else str(url.set(drivername="postgresql", query={}))
-        )
         try:
             self._engine = sa.create_engine(
                 url,
-                connect_args={"timeout": _LOCK_SECONDS} if self.is_sqlite else {},
-                pool_pre_ping=not self.is_sqlite,
                 pool_timeout=_LOCK_SECONDS,
                 max_overflow=15,
                 hide_parameters=True,
+                **(_SQLITE if self.is_sqlite else _POSTGRESQL),
             )
         except ImportError:
             raise invalid(
                 "db: PostgreSQL needs the postgres extra; install toolcrib[postgres]"
             ) from None
+        except (sa.exc.ArgumentError, ValueError):
+            raise invalid("db: the URL's options cannot be read; use those of libpq") from None
+        self._watchdog = None if self.is_sqlite else Watchdog()
         self._failure: Refusal | None = None
-        self._probing_since: float | None = None
 
     @property
     def is_reachable(self) -> bool:
-        """As the last probe found it. A probe that hangs counts as one that failed."""
-        since = self._probing_since
-        return not self._failure and (since is None or time.monotonic() - since < _HUNG_SECONDS)
+        """As the last probe found it."""
+        return self._failure is None
 
-    @contextmanager
-    def probe(self) -> Iterator[sa.Connection]:
-        """A connection that is tried even in an outage, and tells whether there is one."""
-        self._probing_since = time.monotonic()
+    def probe(self) -> sa.Row[Any]:
+        """Reads the head row, even in an outage, and so finds out whether there is one."""
         try:
-            with self._connect() as connection:
-                yield connection
-            self._failure = None
+            with self._connect(PROBE_SECONDS) as connection:
+                head = connection.execute(tables.head.select()).one()
         except Refusal as refusal:
             self._failure = refusal
+            if self._watchdog:
+                self._watchdog.cut_off()
             raise
-        finally:
-            self._probing_since = None
+        self._failure = None
+        return head
 
-    @contextmanager
-    def read(self) -> Iterator[sa.Connection]:
+    def read(self, seconds: float = _WORK_SECONDS) -> AbstractContextManager[sa.Connection]:
         """Fails at once in an outage, so that no caller waits for a timeout."""
-        if not self.is_reachable:
-            raise self._unavailable("it does not answer")
-        with self._connect() as connection:
-            yield connection
+        if failure := self._failure:
+            raise Refusal(failure.reason, failure.message)
+        return self._connect(seconds)
 
     @contextmanager
-    def write(self) -> Iterator[sa.Connection]:
-        with self.read() as connection:
+    def write(self, seconds: float = _WORK_SECONDS) -> Iterator[sa.Connection]:
+        with self.read(seconds) as connection:
             if not self.is_sqlite:
                 connection.execute(_POSTGRESQL_TIMEOUTS)
             yield connection
@@ -89,47 +89,28 @@ class Database:
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
 
     def close(self) -> None:
+        if self._watchdog:
+            self._watchdog.close()
         self._engine.dispose()
 
     @contextmanager
-    def _connect(self) -> Iterator[sa.Connection]:
+    def _connect(self, seconds: float) -> Iterator[sa.Connection]:
+        deadline = time.monotonic() + seconds
         try:
-            with self._engine.connect() as connection:
+            with ExitStack() as watch, self._engine.connect() as connection:
+                if self._watchdog:
+                    descriptor = connection.connection.fileno()
+                    watch.enter_context(self._watchdog.watching(descriptor, seconds))
                 yield connection
+                # Here its failure is ours to report. The pool would log a traceback.
+                connection.rollback()
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise self._unavailable(cause) from None
-
-    def _unavailable(self, cause: str) -> Refusal:
-        fix = "check the file and its folder" if self.is_sqlite else "check the URL and the server"
-        message = f"the database {self.name} cannot be used ({cause}); {fix}"
-        return Refusal(ERROR_REASON_DATABASE_UNAVAILABLE, message)
-
-
-def _url(location: str | None) -> sa.URL:
-    if location is None:
-        folder = platformdirs.user_data_path("toolcrib", appauthor=False)
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise invalid(f"db: cannot make {folder} ({error.strerror}); pass --db") from None
-        return _sqlite_url(str(folder / "toolcrib.db"))
-    if "://" not in location:
-        return _sqlite_url(location)
-    try:
-        url = sa.make_url(location)
-    except (sa.exc.ArgumentError, ValueError):
-        raise invalid(f"db: the URL cannot be read; {_FORMS}") from None
-    if url.get_backend_name() == "sqlite":
-        return _sqlite_url(url.database or "")
-    if url.get_backend_name() in ("postgresql", "postgres"):
-        return url.set(
-            drivername="postgresql+psycopg", query=_POSTGRESQL_DEFAULTS | dict(url.query)
-        )
-    raise invalid(f"db: {url.get_backend_name()} is not supported; {_FORMS}")
-
-
-def _sqlite_url(path: str) -> sa.URL:
-    if path in ("", ":memory:"):
-        raise invalid(f"db: a database in memory cannot be shared or kept; {_FORMS}")
-    return sa.URL.create("sqlite", database=str(Path(path).expanduser().absolute()))
+            cause = _SILENT if time.monotonic() > deadline else cause
+            fix = (
+                "check the file and its folder"
+                if self.is_sqlite
+                else "check the URL and the server"
+            )
+            message = f"the database {self.name} cannot be used ({cause}); {fix}"
+            raise Refusal(ERROR_REASON_DATABASE_UNAVAILABLE, message) from None

@@ -17,6 +17,7 @@ from toolcrib_server.store.database import Database
 # Our own name for Alembic's table, so that another program's database is not mistaken for ours.
 VERSION_TABLE = "toolcrib_version"
 _ADVISORY_LOCK = int.from_bytes(b"toolcrib")
+_SECONDS = 3600
 _ONE_THREAD = threading.Lock()
 
 
@@ -41,16 +42,25 @@ def bring_up_to_date(database: Database) -> None:
             with suppress(sa.exc.OperationalError):
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
     # Alembic keeps its context in module globals, so threads take turns as well.
-    with _ONE_THREAD, database.write() as connection:
+    with _ONE_THREAD, database.write(_SECONDS) as connection:
         if database.is_sqlite:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
         else:
-            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
+            _refuse_unless_unicode(connection, database)
+            _await_turn(connection)
         if _version(connection, database) is None:
             _refuse_if_taken(connection, database)
         config = _config()
         config.attributes.update(connection=connection, version_table=VERSION_TABLE)
         command.upgrade(config, "head")
+
+
+def _await_turn(connection: sa.Connection) -> None:
+    """Waits out another's migration. A table's lock still times out, as others queue behind it."""
+    usual = connection.scalar(sa.select(sa.func.current_setting("lock_timeout")))
+    connection.execute(sa.select(sa.func.set_config("lock_timeout", "0", True)))
+    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
+    connection.execute(sa.select(sa.func.set_config("lock_timeout", usual, True)))
 
 
 def _version(connection: sa.Connection, database: Database) -> str | None:
@@ -69,6 +79,15 @@ def _refuse_if_taken(connection: sa.Connection, database: Database) -> None:
         raise invalid(
             f"the database {database.name} has another program's table {clashes[0]}; "
             "give toolcrib a database of its own"
+        )
+
+
+def _refuse_unless_unicode(connection: sa.Connection, database: Database) -> None:
+    encoding = connection.scalar(sa.select(sa.func.current_setting("server_encoding")))
+    if encoding not in ("UTF8", "SQL_ASCII"):  # the second stores any bytes as they come
+        raise invalid(
+            f"the database {database.name} is in {encoding}, which cannot hold every script; "
+            "make it with ENCODING 'UTF8'"
         )
 
 

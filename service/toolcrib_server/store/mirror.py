@@ -11,7 +11,7 @@ from toolcrib_server.catalog.cache import Cache
 from toolcrib_server.catalog.limits import MIB
 from toolcrib_server.policy.items import Policy, PolicyView
 from toolcrib_server.store import tables
-from toolcrib_server.store.database import Database
+from toolcrib_server.store.database import PROBE_SECONDS, Database
 from toolcrib_server.store.policies import check_revision, load_policy
 from toolcrib_server.store.tokens import load_tokens
 
@@ -24,6 +24,7 @@ class Mirror:
         self._revisions: Cache[int, Policy] = Cache(32 * MIB)
         self._tokens_version: int | None = None
         self._refreshed_at = time.monotonic()
+        self._in_doubt = False
         self.tokens: Mapping[str, admin.Token] = {}
         self._adopt(Policy(0, {}))
         self.refresh()
@@ -34,16 +35,22 @@ class Mirror:
 
     @property
     def staleness(self) -> float:
-        """For how many seconds the copy may have been out of date. 0 while SQL answers."""
-        return 0.0 if self._database.is_reachable else time.monotonic() - self._refreshed_at
+        """For how many seconds the copy may have been out of date. 0 while polls succeed."""
+        age = time.monotonic() - self._refreshed_at
+        return age if age > PROBE_SECONDS or not self._database.is_reachable else 0.0
 
     def poll(self) -> None:
         """The regular look, which also finds out whether the database is there."""
-        with self._database.probe() as connection:
-            self._catch_up(connection)
+        self._in_doubt |= not self._database.is_reachable
+        head = self._database.probe()
+        known = self.latest.revision, self._tokens_version
+        if self._in_doubt or (head.revision, head.tokens_version) != known:
+            self.refresh()
+        self._refreshed_at = time.monotonic()
 
     def refresh(self) -> None:
-        with self._database.read() as connection:
+        # The lock comes first, so that those who wait for it hold no connection.
+        with self._lock, self._database.read() as connection:
             self._catch_up(connection)
 
     def advance(self, policy: Policy) -> None:
@@ -68,20 +75,22 @@ class Mirror:
             return self._keep(load_policy(connection, revision, latest=latest.revision))
 
     def _catch_up(self, connection: sa.Connection) -> None:
-        with self._lock:
-            head = connection.execute(tables.head.select()).one()
-            if head.revision < self.latest.revision:
-                self._revisions.clear()  # a backup was restored, so numbers will be used again
-            if head.revision != self.latest.revision:
-                self._adopt(load_policy(connection, head.revision, latest=head.revision))
-            if head.tokens_version != self._tokens_version:
-                self.tokens = load_tokens(connection)
-                self._tokens_version = head.tokens_version
-            self._refreshed_at = time.monotonic()
+        head = connection.execute(tables.head.select()).one()
+        # After a restore or a failover, numbers are used again and may stand for something else.
+        in_doubt = self._in_doubt or head.revision < self.latest.revision
+        if in_doubt or head.tokens_version != self._tokens_version:
+            self.tokens = load_tokens(connection)
+            self._tokens_version = head.tokens_version
+        if in_doubt or head.revision != self.latest.revision:
+            policy = load_policy(connection, head.revision, latest=head.revision)
+            if in_doubt:
+                self._revisions.clear()
+            self._adopt(policy)
+        self._in_doubt = False
 
     def _adopt(self, policy: Policy) -> None:
         self._unpinned = PolicyView(policy, self._keep(policy))
 
     def _keep(self, policy: Policy) -> Policy:
-        size = sum(700 + 100 * len(item.patterns) for item in policy.items.values())
+        size = sum(700 + 2 * len(repr(item)) for item in policy.items.values())
         return self._revisions.put(policy.revision, policy, size)

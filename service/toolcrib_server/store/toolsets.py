@@ -11,7 +11,7 @@ from cachetools import TTLCache
 
 from toolcrib_server.catalog import limits
 from toolcrib_server.catalog.cache import Cache
-from toolcrib_server.catalog.limits import MIB
+from toolcrib_server.catalog.limits import KIB, MIB
 from toolcrib_server.catalog.refusal import Refusal
 from toolcrib_server.store import tables
 from toolcrib_server.store.database import Database
@@ -20,6 +20,8 @@ CLIENT_QUOTA = 256 * MIB
 # A toolset's last_used is written at most this often.
 _TOUCH_SECONDS = 600
 _KEEP_SECONDS = 30 * 24 * 3600
+# Each toolset counts as at least this much, so that the quota bounds rows as well as bytes.
+_LEAST_SIZE = 4 * KIB
 _MAX_UNSAVED = 96 * MIB
 _DIGEST = re.compile(r"[0-9a-f]{32}")
 
@@ -106,7 +108,8 @@ class Toolsets:
 def _enforce_quota(connection: sa.Connection, client: str) -> list[_Key]:
     table = tables.toolsets
     own = table.c.client == client
-    total = sa.func.sum(table.c.size).over(order_by=(table.c.last_used.desc(), table.c.digest))
+    charged = sa.case((table.c.size < _LEAST_SIZE, _LEAST_SIZE), else_=table.c.size)
+    total = sa.func.sum(charged).over(order_by=(table.c.last_used.desc(), table.c.digest))
     newest_first = sa.select(table.c.digest, total.label("total")).where(own).subquery()
     over = sa.select(newest_first.c.digest).where(newest_first.c.total > CLIENT_QUOTA)
     deleted = table.delete().where(own, table.c.digest.in_(over)).returning(table.c.digest)
