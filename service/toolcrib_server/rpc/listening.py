@@ -1,5 +1,6 @@
 """Where the service listens, and what it demands before it opens a port to others."""
 
+import codecs
 import errno
 import ipaddress
 import re
@@ -8,6 +9,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import grpc
 
@@ -57,10 +59,15 @@ def binding(flag: str, address: Address) -> Iterator[None]:
 
 
 def check_free(listen: str) -> None:
-    if not listen.startswith("unix:"):
-        address = Address.parse("--listen", listen)
-        with binding("--listen", address):
-            socket.create_server((address.host, address.port), family=address.family).close()
+    if listen.startswith("unix:"):
+        # gRPC would delete a live service's socket, and take its place.
+        with socket.socket(socket.AF_UNIX) as caller, suppress(OSError):
+            caller.connect(listen.removeprefix("unix:").removeprefix("//"))
+            raise invalid(f"--listen: {listen} is in use; stop what is there, or choose another")
+        return
+    address = Address.parse("--listen", listen)
+    with binding("--listen", address):
+        socket.create_server((address.host, address.port), family=address.family).close()
 
 
 def is_local(options: Options) -> bool:
@@ -103,7 +110,7 @@ def credentials(options: Options) -> grpc.ServerCredentials | None:
     if certificate is None or key is None:
         raise invalid("--tls-cert and --tls-key go together; give both")
     try:
-        pair = key.read_bytes(), certificate.read_bytes()
+        pair = _pem(key), _pem(certificate)
         # gRPC reports a bad pair only as a port that it could not bind.
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password=bytes)
     except ssl.SSLError:
@@ -114,3 +121,7 @@ def credentials(options: Options) -> grpc.ServerCredentials | None:
     except OSError as error:
         raise invalid(f"cannot read {error.filename} ({error.strerror}); check the path") from None
     return grpc.ssl_server_credentials([pair])
+
+
+def _pem(path: Path) -> bytes:
+    return path.read_bytes().removeprefix(codecs.BOM_UTF8)

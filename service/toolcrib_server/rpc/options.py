@@ -1,6 +1,6 @@
 """How a service is run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +14,7 @@ class Options:
     """The flags of `toolcrib serve`."""
 
     # A URL or a path. None is a SQLite file in the user's data folder.
-    db: str | None = None
+    db: str | None = field(default=None, repr=False)
     listen: str = "127.0.0.1:7878"
     workers: int = 1
     # None means no tokens on loopback, and tokens anywhere else.

@@ -1,7 +1,11 @@
 """The standard health service. It needs no token, so that a load balancer can ask."""
 
+from collections.abc import Callable
+from typing import Any
+
+import grpc
 from grpc_health.v1 import health
-from grpc_health.v1.health_pb2 import HealthCheckResponse
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from toolcrib_server.rpc.core import Core
 
@@ -11,6 +15,7 @@ class Readiness(health.HealthServicer):
         super().__init__()
         self._core = core
         self._reported: dict[str, bool] = {}
+        self._watchers: set[Callable[[None], None]] = set()
         self.update()
 
     def update(self) -> None:
@@ -24,3 +29,23 @@ class Readiness(health.HealthServicer):
             status = HealthCheckResponse.SERVING if is_ready else HealthCheckResponse.NOT_SERVING
             self.set(service, status)
         self._reported = ready
+
+    def Watch(
+        self,
+        request: HealthCheckRequest,
+        context: grpc.ServicerContext,
+        send_response_callback: Any = None,
+    ) -> Any:
+        if request.service not in self._reported:
+            request.service = "unknown"  # the base class keeps each name for ever
+        send = send_response_callback
+        self._watchers.add(send)
+        if not context.add_callback(lambda: self._watchers.discard(send)):
+            self._watchers.discard(send)
+        return super().Watch(request, context, send)
+
+    def enter_graceful_shutdown(self) -> None:
+        """Also ends the watches, which the draining would wait for."""
+        super().enter_graceful_shutdown()
+        for send in list(self._watchers):
+            send(None)

@@ -28,13 +28,12 @@ def serve(options: Options) -> None:
     if not options.max_stale >= 0:
         raise invalid(f"--max-stale: {options.max_stale} is not a time; use 0 or more seconds")
     log_to_stderr(options.log_format)
-    with _stop_signal() as stop:
-        if options.workers == 1:
-            with running(options) as service:
-                _announce(options, service)
-                _serve_until(stop)
-        else:
-            _supervise(options, stop)
+    if options.workers == 1:
+        with running(options) as service, _stop_signal() as stop:
+            _announce(options, [service])
+            _serve_until(stop)
+    else:
+        _supervise(options)
     _log.info("stopped")
 
 
@@ -45,7 +44,7 @@ def _serve_until(*events: socket.socket | Connection) -> None:
     wait(events)
 
 
-def _supervise(options: Options, stop: socket.socket) -> None:
+def _supervise(options: Options) -> None:
     """If one worker dies they all stop, and whatever runs the service starts it afresh."""
     listening.check_protected(options)
     spawn = multiprocessing.get_context("spawn")  # gRPC does not survive a fork
@@ -63,7 +62,8 @@ def _supervise(options: Options, stop: socket.socket) -> None:
             stack.callback(pipe.close)  # tells the worker to stop, even if we are killed
 
         services = [_await_start(pipe) for pipe in pipes]
-        _announce(options, services[0])
+        stop = stack.enter_context(_stop_signal())
+        _announce(options, services)
         if stop not in wait([stop, *pipes]):
             raise _worker_died()
 
@@ -71,14 +71,14 @@ def _supervise(options: Options, stop: socket.socket) -> None:
 def _work(options: Options, supervisor: Connection) -> None:
     log_to_stderr(options.log_format)
     try:
-        with _stop_signal() as stop, running(options, shares_port=True) as service:
+        with running(options, shares_port=True) as service, _stop_signal() as stop:
             supervisor.send(service)
             _serve_until(stop, supervisor)
     except Refusal as refusal:
         with suppress(OSError):
             supervisor.send(refusal)
-    except BrokenPipeError:
-        pass  # another worker could not start, and the supervisor has given up
+    except (BrokenPipeError, KeyboardInterrupt):
+        pass  # the start was given up
 
 
 def _await_start(worker: Connection) -> Service:
@@ -105,6 +105,8 @@ def _reserved(listen: str) -> Iterator[str]:
             holder.setsockopt(socket.SOL_SOCKET, option, 1)
         with listening.binding("--listen", address):
             holder.bind((address.host, address.port))
+        # Or a second service would find the port free until our workers listen on it.
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
         yield str(replace(address, port=holder.getsockname()[1]))
 
 
@@ -118,7 +120,11 @@ def _metrics_listen(options: Options, worker: int) -> str | None:
 
 @contextmanager
 def _stop_signal() -> Iterator[socket.socket]:
-    """A socket that becomes readable on SIGTERM or SIGINT."""
+    """A socket that becomes readable on SIGTERM or SIGINT.
+
+    Until then they end the process, so a start that waits for the database can be given up.
+    Afterwards they are ignored, so a second one cannot cut the draining short.
+    """
     reader, writer = socket.socketpair()
     with reader, writer:
         writer.setblocking(False)
@@ -131,8 +137,9 @@ def _stop_signal() -> Iterator[socket.socket]:
             signal.set_wakeup_fd(-1)
 
 
-def _announce(options: Options, service: Service) -> None:
-    metrics = {"metrics": service.metrics_address} if service.metrics_address else {}
+def _announce(options: Options, services: list[Service]) -> None:
+    service = services[0]
+    metrics = {"metrics": [s.metrics_address for s in services]} if options.metrics_listen else {}
     _log.info(
         "listening",
         address=service.address,

@@ -28,7 +28,10 @@ ADMIN_SERVICE = admin_pb2.DESCRIPTOR.services_by_name["AdminService"]
 
 _DRAIN_SECONDS = 15
 # Separate pools, so that a slow preview or an open reflection stream never holds up an agent.
-_THREADS = {"agents": 8, "admins": 4, "reflection": 4}
+_THREADS = {"agents": 8, "admins": 4, "reflection": 4, "health": 2}
+
+# A balancer places connections, not calls. Clients that connect anew reach new replicas too.
+_CONNECTION_SECONDS = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,8 +94,15 @@ def _server(
         "grpc.max_receive_message_length": limits.MESSAGE.most + limits.MIB,
         # On by default, which would let a second service silently take half the calls.
         "grpc.so_reuseport": int(shares_port),
+        "grpc.max_connection_age_ms": int(_CONNECTION_SECONDS * 1000),
+        # A peer that vanishes in the middle of an upload would hold a thread for two hours.
+        "grpc.keepalive_time_ms": 30_000,
+        "grpc.keepalive_timeout_ms": 20_000,
+        # Clients may ping to keep a balancer from dropping an idle connection.
+        "grpc.keepalive_permit_without_calls": 1,
+        "grpc.http2.min_ping_interval_without_data_ms": 5_000,
     }
-    server = grpc.server(pools["agents"], options=list(settings.items()))
+    server = grpc.server(pools["health"], options=list(settings.items()))
     handlers = Handlers(server, core, metrics)
     handlers.add(TOOL_SERVICE, ToolService(core), pools["agents"])
     handlers.add(ADMIN_SERVICE, AdminService(core), pools["admins"])

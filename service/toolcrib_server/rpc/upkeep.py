@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import structlog
 
@@ -23,7 +23,7 @@ def upkeep(core: Core, report_health: Callable[[], None]) -> Iterator[None]:
     """Each job has a thread, so that a slow write never delays an edit's arrival."""
     stopping = threading.Event()
     jobs = [
-        ("poll", core.mirror.poll, _POLL_SECONDS, _POLL_SECONDS),
+        ("poll", core.mirror.poll, 0, _POLL_SECONDS),
         ("health", report_health, _POLL_SECONDS, _POLL_SECONDS),
         ("flush", core.flush, _FLUSH_SECONDS, _FLUSH_SECONDS),
         # Toolsets are marked as in use when a setup is built, so setups must not live for ever.
@@ -40,10 +40,14 @@ def upkeep(core: Core, report_health: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         stopping.set()
+        deadline = time.monotonic() + _JOIN_SECONDS
         for thread in threads:
-            thread.join(_JOIN_SECONDS)
-        with suppress(Refusal):
+            thread.join(deadline - time.monotonic())
+        try:
+            core.database.probe()
             core.flush()
+        except Refusal as refusal:
+            _log.warning("the last calls were not logged", error=str(refusal))
 
 
 def _repeat(
