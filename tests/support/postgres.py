@@ -86,6 +86,13 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
+    def new_schema(self):
+        """A URL that leads to an empty schema, which is far quicker to make than a database."""
+        name = f"schema{next(self._numbers)}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{self.url('postgres')}?options=-csearch_path%3D{name}"
+
 
 @contextmanager
 def running_postgres():

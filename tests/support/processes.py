@@ -135,6 +135,12 @@ class Replica:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
 
+    @property
+    def cpu_seconds(self):
+        """Unlike the clock, it is the same on a busy machine. Linux only."""
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
 
 @contextmanager
 def replica(db, *flags, wait=True):

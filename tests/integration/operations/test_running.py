@@ -1,0 +1,142 @@
+"""Metrics, the decision log's modes, staleness and stopping, inside one process."""
+
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from tests.support.calls import check, edit, hook, refused, resolve, search, server, session
+from tests.support.processes import Connection, eventually
+from tests.support.watching import ADMINS, AGENTS, is_serving, scrape
+from toolcrib.v1 import admin_pb2 as pb
+from toolcrib_server.rpc import server as serving
+from toolcrib_server.rpc.tool_service import ToolService
+from toolcrib_server.store import log_writer
+from toolcrib_server.testing import local_service
+
+LIVE = session(server("git", "status"), id="s1")
+METRICS = {"metrics_listen": "127.0.0.1:0"}
+
+
+def sql(db, statement):
+    with closing(sqlite3.connect(db, timeout=30)) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+@pytest.fixture
+def gate(monkeypatch):
+    """Holds each CheckToolCall inside the service: `entered` counts them, `opened` lets them go."""
+
+    class Gate:
+        entered, opened = threading.Semaphore(0), threading.Event()
+
+    def held(*arguments, answer=ToolService.CheckToolCall):
+        Gate.entered.release()
+        Gate.opened.wait(60)
+        return answer(*arguments)
+
+    monkeypatch.setattr(ToolService, "CheckToolCall", held)
+    return Gate
+
+
+def test_metrics_count_what_happened():
+    with local_service(**METRICS) as service, Connection(service.address) as c:
+        edit(c.admin, hook("h", "hide", "A"))
+        for _ in range(3):
+            resolve(c.crib, LIVE)
+        with refused("INVALID_FIELD"):
+            search(c.crib, LIVE, "")
+        found = scrape(service.metrics_address)
+    expected = {
+        "toolcrib_calls_total OK ResolveTools": 3,
+        "toolcrib_calls_total INVALID_ARGUMENT ToolSearch": 1,
+        "toolcrib_call_seconds_count ResolveTools": 3,
+        "toolcrib_cache_hits_total replies": 2,
+        "toolcrib_cache_misses_total replies": 1,
+        "toolcrib_policy_revision": 2,
+        "toolcrib_policy_staleness_seconds": 0,
+        "toolcrib_log_dropped_rows_total": 0,
+    }
+    assert {name: found[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize(("mode", "rows"), [("on", 3), ("no-queries", 3), ("off", 0)])
+def test_the_decision_log_keeps_what_it_is_told_to(db, mode, rows):
+    with local_service(db, decision_log=mode) as service, Connection(service.address) as c:
+        resolve(c.crib, LIVE, if_none_match=resolve(c.crib, LIVE).etag)
+        search(c.crib, session(*LIVE.toolsets, env={"API_KEY": "hunter2"}), "zebra quartz")
+        check(c.crib, LIVE, "mcp__git__status")
+        assert edit(c.admin, hook("h", "hide", "A")).saved
+    stored = b"".join(path.read_bytes() for path in db.parent.iterdir())
+    assert sql(db, "SELECT count(*) FROM calls") == [(rows,)]
+    assert (b"zebra" in stored) == (mode == "on")
+    assert b"hunter2" not in stored
+
+
+def test_a_full_queue_drops_and_counts_rather_than_delay_a_reply(db, monkeypatch):
+    monkeypatch.setattr(log_writer, "_MAX_QUEUED_BYTES", 5000)
+    with local_service(db, **METRICS) as service, Connection(service.address) as c:
+        with closing(sqlite3.connect(db, timeout=30)) as blocker:
+            blocker.execute("BEGIN IMMEDIATE")
+            for _ in range(50):
+                resolve(c.crib, LIVE)
+        dropped = scrape(service.metrics_address)["toolcrib_log_dropped_rows_total"]
+    assert 0 < dropped < 50
+    assert sql(db, "SELECT count(*) FROM calls") == [(50 - dropped,)]
+
+
+def test_without_its_database_it_serves_agents_and_says_so(db):
+    with local_service(db, **METRICS) as service, Connection(service.address) as c:
+        edit(c.admin, hook("h", "hide", "A"))
+        sql(db, "ALTER TABLE head RENAME TO away")
+        eventually(lambda: not is_serving(c, ADMINS))
+        assert is_serving(c) and is_serving(c, AGENTS)
+        assert resolve(c.crib, LIVE).latest_revision == 2
+        assert c.admin.GetPolicy(pb.GetPolicyRequest()).revision == 2
+        assert scrape(service.metrics_address)["toolcrib_policy_staleness_seconds"] > 0
+        with refused("DATABASE_UNAVAILABLE", str(db)):
+            edit(c.admin, hook("h", "hide", "B"))
+        sql(db, "ALTER TABLE away RENAME TO head")
+        eventually(lambda: is_serving(c, ADMINS))
+        assert c.admin.GetSession(pb.GetSessionRequest(session_id="s1")).session.resolutions == 1
+
+
+def test_past_max_stale_it_serves_nobody_until_the_database_is_back(db):
+    with local_service(db, max_stale=0.5) as service, Connection(service.address) as c:
+        sql(db, "ALTER TABLE head RENAME TO away")
+        eventually(lambda: not is_serving(c) and not is_serving(c, AGENTS))
+        with refused("DATABASE_UNAVAILABLE", "--max-stale"):
+            resolve(c.crib, LIVE)
+        sql(db, "ALTER TABLE away RENAME TO head")
+        eventually(lambda: is_serving(c))
+        assert resolve(c.crib, LIVE).etag
+
+
+def test_health_and_admins_are_answered_while_every_agent_thread_is_busy(gate):
+    threads = serving._THREADS["agents"]
+    with local_service() as service, Connection(service.address, timeout=30) as c:
+        with ThreadPoolExecutor(threads) as pool:
+            for _ in range(threads):
+                pool.submit(check, c.crib, LIVE, "A")
+                assert gate.entered.acquire(timeout=30)
+            assert is_serving(c)
+            assert edit(c.admin, hook("h", "hide", "A")).saved
+            gate.opened.set()
+
+
+def test_stopping_tells_watchers_then_finishes_and_logs_the_calls_under_way(db, gate):
+    with ExitStack() as running, ThreadPoolExecutor() as pool:
+        with Connection(running.enter_context(local_service(db)).address) as c:
+            watch = health_pb2_grpc.HealthStub(c.channel).Watch(health_pb2.HealthCheckRequest())
+            assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
+            under_way = pool.submit(check, c.crib, LIVE, "mcp__git__status")
+            assert gate.entered.acquire(timeout=30)
+            stopped = pool.submit(running.close)
+            assert [reply.status for reply in watch] == [health_pb2.HealthCheckResponse.NOT_SERVING]
+            gate.opened.set()
+            assert under_way.result().tool.name == "mcp__git__status"
+            stopped.result()
+    assert sql(db, "SELECT kind FROM calls") == [("check",)]

@@ -1,0 +1,91 @@
+"""The real `toolcrib serve`: signals, workers and its log."""
+
+import json
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+import structlog
+
+from tests.support.calls import edit, hook, refused, resolve, session
+from tests.support.processes import TOOLCRIB, Connection, clean_environment, eventually, replica
+from tests.support.tokens import make_tokens
+from tests.support.watching import scrape
+from toolcrib.v1 import admin_pb2 as pb
+from toolcrib_server.rpc import logs
+from toolcrib_server.rpc.tool_service import ToolService
+from toolcrib_server.testing import local_service
+
+
+def logged_calls(db):
+    with closing(sqlite3.connect(db)) as connection:
+        return connection.execute("SELECT count(*) FROM calls").fetchone()[0]
+
+
+def test_sigterm_flushes_and_the_log_is_json_with_no_secret(db):
+    secret = make_tokens(db, root="admin")["root"]
+    with replica(db, "--auth", "tokens") as serving, serving.connect(secret) as root:
+        made = root.admin.CreateToken(pb.CreateTokenRequest(name="coder", role="ROLE_CLIENT"))
+        with refused("NOT_FOUND"):
+            root.admin.RevokeToken(pb.RevokeTokenRequest(name=made.secret))
+        root.admin.RevokeToken(pb.RevokeTokenRequest(name="coder"))
+        with serving.connect(made.secret) as coder, refused("UNAUTHENTICATED"):
+            resolve(coder.crib, session())
+        edit(root.admin, hook("h", "hide", "A"))
+        for _ in range(20):
+            resolve(root.crib, session())
+        assert serving.stop() == 0
+        log = serving.log
+    assert logged_calls(db) == 20
+    events = [json.loads(line)["event"] for line in log.splitlines()]
+    assert events[-5:] == [
+        "listening",
+        "token created",
+        "token revoked",
+        "policy edited",
+        "stopped",
+    ]
+    assert secret not in log and made.secret not in log
+
+
+def test_workers_share_a_port_that_no_other_service_gets(db):
+    with replica(db, "--workers", 2, "--metrics-listen", "127.0.0.1:0") as serving:
+        pages = serving.events("listening")[0]["metrics"]
+
+        def answered():
+            return [scrape(page)["toolcrib_calls_total OK ResolveTools"] for page in pages]
+
+        def both_have_answered():
+            with serving.connect() as connection:
+                resolve(connection.crib, session())
+            return all(answered())
+
+        eventually(both_have_answered)
+        calls = answered()
+        command = [TOOLCRIB, "serve", "--db", db, "--listen", serving.address, "--workers", "2"]
+        second = subprocess.run(
+            command, capture_output=True, text=True, env=clean_environment(), timeout=120
+        )
+        assert (second.returncode, second.stderr.count("\n")) == (1, 1)
+        assert "in use" in second.stderr
+        assert serving.stop() == 0
+    assert (len(calls), sum(calls)) == (2, logged_calls(db))
+
+
+@pytest.mark.parametrize("log_format", ["json", "text"])
+def test_a_fault_of_ours_is_logged_without_the_token(db, log_format, monkeypatch, capsys):
+    monkeypatch.setattr(ToolService, "ResolveTools", lambda *_: 1 / 0)
+    secret = make_tokens(db, coder="client")["coder"]
+    logs.log_to_stderr(log_format)
+    try:
+        with (
+            local_service(db, auth="tokens") as service,
+            Connection(service.address, secret) as coder,
+            refused("INTERNAL", "its log"),
+        ):
+            resolve(coder.crib, session())
+    finally:
+        structlog.reset_defaults()
+    log = capsys.readouterr().err
+    assert "ZeroDivisionError" in log and secret not in log

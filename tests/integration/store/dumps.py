@@ -1,0 +1,100 @@
+"""Databases as releases left them, in JSON that loads into SQLite and PostgreSQL alike.
+
+A release that adds a migration adds a file: `python -m tests.integration.store.dumps`.
+The files are never edited, and nor are the migrations that they have seen.
+"""
+
+import json
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic import command
+
+from tests.support.calls import alias, check, edit, entry, hook, resolve, search, server, session
+from tests.support.processes import Connection
+from toolcrib.v1 import admin_pb2 as pb
+from toolcrib_server.store import migrate, tables
+from toolcrib_server.store.database import Database
+from toolcrib_server.store.vectors import Vectors
+from toolcrib_server.testing import local_service
+
+FOLDER = Path(__file__).parent / "released"
+_MOMENTS = ("time", "last_used")
+
+
+def load(path, db, now):
+    """Makes that release's tables and fills them. The log is dated `now`, so none has expired."""
+    dump = json.loads(path.read_bytes())
+    with closing(Database(db)) as database, database.write() as connection:
+        config = migrate._config()
+        config.attributes.update(connection=connection, version_table=migrate.VERSION_TABLE)
+        command.upgrade(config, dump["version"])
+        for name, rows in dump["tables"].items():
+            table = sa.Table(name, sa.MetaData(), autoload_with=connection)
+            connection.execute(table.delete())
+            connection.execute(table.insert(), [_read(table, row, now) for row in rows])
+            if "id" in table.c and not database.is_sqlite:
+                sequence = sa.func.pg_get_serial_sequence(name, "id")
+                connection.execute(sa.select(sa.func.setval(sequence, sa.func.max(table.c.id))))
+    return dump
+
+
+def _read(table, row, now):
+    binary = [column.name for column in table.c if isinstance(column.type, sa.LargeBinary)]
+    decoded = {name: bytes.fromhex(row[name]) for name in binary}
+    return row | decoded | {name: now for name in _MOMENTS if name in row}
+
+
+def _use(connection):
+    """Leaves every kind of row, and returns the secret of a token."""
+    admin, crib = connection.admin, connection.crib
+    scope = {"clients": ["coder"], "kinds": ["bg"], "entry_points": ["sdk"], "labels": {"a": "b"}}
+    edit(admin, entry("defer", "Grep", **scope), hook("gone", "load", "mcp__git"), author="ann")
+    edit(
+        admin,
+        pb.Edit(remove=hook("gone", "load")),
+        entry("never_defer", "Web*", rollout=10),
+        hook("no-push", "hide", "mcp__*__push", when='session.kind == "bg"', priority=5, **scope),
+        alias("mcp__git__status", "状态"),
+        message="第三",
+    )
+    live = session(
+        server("git", "status", "push"),
+        server("", "Grep"),
+        id="s1",
+        client="coder",
+        kind="bg",
+        entry_point="sdk",
+        labels={"a": "b"},
+        fetched_tools=["Grep"],
+        pinned_revision=2,
+    )
+    resolve(crib, live)
+    search(crib, live, "zebra")
+    check(crib, live, "Grep")
+    for role in ("client", "viewer", "admin"):
+        created = admin.CreateToken(pb.CreateTokenRequest(name=role, role=f"ROLE_{role.upper()}"))
+    return created.secret
+
+
+def _record():
+    with tempfile.TemporaryDirectory() as folder:
+        db = f"{folder}/toolcrib.db"
+        with local_service(db) as service, Connection(service.address) as connection:
+            secret = _use(connection)
+        with closing(Database(db)) as database, database.read() as connection:
+            Vectors(database).save("model", {"text": b"\0\1"})
+            rows = {
+                name: [row._asdict() for row in connection.execute(table.select())]
+                for name, table in tables.metadata.tables.items()
+            }
+        version, _ = migrate.current(db)
+    dump = {"version": version, "test_secret": secret, "tables": rows}
+    with (FOLDER / f"{version}.json").open("x", encoding="utf-8") as file:
+        print(json.dumps(dump, indent=1, ensure_ascii=False, default=bytes.hex), file=file)
+
+
+if __name__ == "__main__":
+    _record()
