@@ -3,17 +3,14 @@
 import json
 import shlex
 from collections.abc import Iterable
-from typing import Any
 
 from rapidfuzz import fuzz, process
+
+to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 def estimate_tokens(text: str) -> int:
     return (len(text.encode()) + 3) // 4
-
-
-def to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
 def quoted(text: str, limit: int = 200) -> str:

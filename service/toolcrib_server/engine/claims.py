@@ -1,6 +1,6 @@
 """Which policy items reach which of a session's tools."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
 from toolcrib.v1 import tools_pb2 as pb
@@ -62,7 +62,11 @@ class Plan:
         return 1000 * len(self.claims) + 8 * sum(groups.values()) + 200 * len(self.near_misses)
 
 
-def build_plan(setup: Setup, view: PolicyView) -> Plan:
+Narrow = Callable[[Claim, Setup, Mapping[str, str]], Claim]
+
+
+def build_plan(setup: Setup, view: PolicyView, narrow: Narrow) -> Plan:
+    """`narrow` gives what `with_condition_run` does, perhaps from a cache."""
     matcher = Matcher(setup.inventory)
     claims = []
     for item in view.deciding_items():
@@ -79,8 +83,7 @@ def build_plan(setup: Setup, view: PolicyView) -> Plan:
             limits.CONDITION_RUNS.check("the policy's hooks, for this session", runs)
 
     claims = [
-        with_condition_run(c, setup, {}) if c.condition and not c.condition.reads_labels else c
-        for c in claims
+        narrow(c, setup, {}) if c.condition and not c.condition.reads_labels else c for c in claims
     ]
     varying = tuple(claim for claim in claims if claim.varies)
     return Plan(setup, tuple(claims), varying, tuple(matcher.near_misses()))

@@ -38,7 +38,7 @@ class Resolver:
         self.inventories: Cache[Hashable, Inventory] = Cache(48 * MIB, built_on=self.toolsets)
         self.setups: Cache[bytes, Setup] = Cache(40 * MIB, built_on=self.inventories)
         self.plans: Cache[Hashable, Plan] = Cache(24 * MIB, built_on=self.setups)
-        self.conditions: Cache[Hashable, Claim] = Cache(8 * MIB, built_on=self.plans)
+        self.conditions: Cache[Hashable, Claim] = Cache(8 * MIB, built_on=self.setups)
         self.resolutions: Cache[Hashable, Resolution] = Cache(16 * MIB, built_on=self.plans)
 
     @property
@@ -62,7 +62,7 @@ class Resolver:
         key = setup, view.pinned.key, view.latest.key
         if plan := self.plans.get(key):
             return plan
-        plan = build_plan(setup, view)
+        plan = build_plan(setup, view, self._narrowed)
         return self.plans.put(key, plan, plan.size)
 
     def claims(self, plan: Plan, conversation: Conversation) -> list[Claim]:
@@ -72,16 +72,19 @@ class Resolver:
     def _applying(self, plan: Plan, conversation: Conversation) -> dict[Claim, Claim]:
         """Each varying claim that admits the conversation, and what its `when` leaves of it."""
         return {
-            claim: self._narrowed(claim, plan, conversation) if claim.condition else claim
+            claim: self._narrowed(claim, plan.setup, conversation.labels)
+            if claim.condition
+            else claim
             for claim in plan.varying
             if claim.admits(conversation)
         }
 
-    def _narrowed(self, claim: Claim, plan: Plan, conversation: Conversation) -> Claim:
-        key = claim, *conversation.labels.items()
+    def _narrowed(self, claim: Claim, setup: Setup, labels: Mapping[str, str]) -> Claim:
+        """Keyed by the hook itself, so that an edit of another item runs no condition again."""
+        key = setup, claim.item, *labels.items()
         if narrowed := self.conditions.get(key):
             return narrowed
-        narrowed = with_condition_run(claim, plan.setup, conversation.labels)
+        narrowed = with_condition_run(claim, setup, labels)
         size = 700 * len(key) + 60 * sum(map(len, narrowed.groups))
         return self.conditions.put(key, narrowed, size)
 

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from toolcrib.v1 import tools_pb2 as pb
+from toolcrib.v1.errors_pb2 import ERROR_REASON_INVALID_PATTERN
 from toolcrib_server.catalog import limits
 from toolcrib_server.catalog.inventory import Inventory
 from toolcrib_server.catalog.matcher import Matcher, first_wins
 from toolcrib_server.catalog.patterns import split_rule
-from toolcrib_server.catalog.refusal import invalid
+from toolcrib_server.catalog.refusal import Refusal, invalid
 from toolcrib_server.catalog.tools import Tool
 from toolcrib_server.engine.decisions import DEFERRED, HIDDEN, LOADED, Decision
 from toolcrib_server.engine.permissions import RuleList
@@ -124,7 +125,8 @@ def _override(index: int, override: pb.Override) -> tuple[str, Decision]:
     limits.NAME.check(f"{field}.pattern", len(override.pattern))
     pattern, on_input = split_rule(override.pattern)
     if not pattern or on_input:
-        raise invalid(f"{field}.pattern: give a tool's name, a name with *, or mcp__<server>")
+        message = f"{field}.pattern: give a tool's name, a name with *, or mcp__<server>"
+        raise Refusal(ERROR_REASON_INVALID_PATTERN, message)
     if override.state not in (LOADED, DEFERRED, HIDDEN):
         raise invalid(f"{field}.state: use LOADED, DEFERRED or HIDDEN")
     return pattern, Decision(override.state, pb.RULE_OVERRIDE, f"client override {pattern}")

@@ -15,7 +15,6 @@ from toolcrib_server.catalog.refusal import Refusal
 from toolcrib_server.catalog.service_tools import SERVICE_TOOLS
 from toolcrib_server.catalog.text import command_line, did_you_mean
 from toolcrib_server.catalog.tools import Tool, Toolset, build_toolset
-from toolcrib_server.engine.claims import build_plan
 from toolcrib_server.engine.decisions import DEFERRED, HIDDEN, LOADED, Decision, state_name
 from toolcrib_server.engine.facts import gather_facts
 from toolcrib_server.engine.resolver import Resolver
@@ -116,7 +115,7 @@ def _shadowed(
     for client, kind, entry_point in islice(callers, _MAX_TRIAL_SESSIONS):
         shape = pb.Session(client=client, kind=kind, entry_point=entry_point)
         setup = build_setup(shape.SerializeToString(), inventory)
-        plan = build_plan(setup, PolicyView(draft, draft))
+        plan = resolver.plan(setup, PolicyView(draft, draft))
         facts = gather_facts(setup, resolver.claims(plan, conversation))
         earlier = {tool: decide(tool, facts) for tool in tools}
         if not all(_defeats(tool, earlier[tool], item, draft) for tool in tools):

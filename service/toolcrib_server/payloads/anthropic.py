@@ -11,8 +11,18 @@ from toolcrib_server.engine.decisions import DEFERRED, HIDDEN, LOADED
 from toolcrib_server.engine.resolution import Resolution
 from toolcrib_server.engine.sessions import Conversation
 
-_PLACEHOLDER_TEXT = "A placeholder that keeps deferred loading active. Never call it."
 _STUB_TEXT = "This tool is no longer available. Do not call it."
+
+
+def _empty_tool(name: str, description: str, deferring: bool) -> str:
+    schema = {"type": "object", "properties": {}}
+    tool = {"name": name, "description": description, "input_schema": schema}
+    return to_json(tool | {"defer_loading": True} if deferring else tool)
+
+
+_PLACEHOLDER = _empty_tool(
+    names.PLACEHOLDER, "A placeholder that keeps deferred loading active. Never call it.", True
+)
 
 
 def definition(tool: Tool) -> str:
@@ -27,7 +37,7 @@ def native_tail(resolution: Resolution, conversation: Conversation) -> list[str]
     if resolution.search_reason == pb.SEARCH_REASON_GATEWAY_REJECTED:
         return []  # the client has rewritten its references as text
     deferring = resolution.search_enabled
-    tail = [_empty_tool(names.PLACEHOLDER, _PLACEHOLDER_TEXT, deferring)] if deferring else []
+    tail = [_PLACEHOLDER] if deferring else []
     for name in dict.fromkeys(conversation.fetched_tools):
         state = resolution.state_of(name)
         if state == DEFERRED:
@@ -59,12 +69,6 @@ def _deferred(tool: Tool) -> str:
     fields = json.loads(tool.provider_json)
     fields.pop("cache_control", None)  # the API rejects it on a deferred tool
     return to_json(fields | {"defer_loading": True})
-
-
-def _empty_tool(name: str, description: str, deferring: bool) -> str:
-    schema = {"type": "object", "properties": {}}
-    tool = {"name": name, "description": description, "input_schema": schema}
-    return to_json(tool | {"defer_loading": True} if deferring else tool)
 
 
 def _declared_name(tool: Tool) -> str:
