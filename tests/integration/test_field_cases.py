@@ -1,5 +1,6 @@
 """Every case of field.yaml: `admin` on the command line, then the checks of `policy test`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,7 @@ def ranked(request):
     """One service for all cases, since loading the model takes longer than they do."""
     with (
         local_service(embedding_model=request.param) as running,
-        dial(Endpoint(running.address)) as service,
+        dial(nullcontext(Endpoint(running.address))) as service,
     ):
         if request.param:
             problems = run_case(service, parse_case(PROBE, "probe"))

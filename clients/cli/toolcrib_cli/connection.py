@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,24 +31,29 @@ def is_named(args: Args) -> bool:
 
 
 def connect(args: Args, *, embedding_model: str = "none") -> AbstractContextManager[Service]:
+    return dial(locate(args, embedding_model))
+
+
+def locate(args: Args, embedding_model: str) -> AbstractContextManager[Endpoint]:
     """A flag wins over a variable, and TOOLCRIB_SERVER over TOOLCRIB_DB."""
     if args.server and args.db:
         raise WrongUsage("--server and --db each name a service; give one of them")
     server = args.server or os.environ.get("TOOLCRIB_SERVER")
-    db = args.db if server else local.database(args)
-    return connect_privately(db, embedding_model) if db else dial(Endpoint.of(server, args.token))
+    if db := args.db if server else local.database(args):
+        return private_endpoint(db, embedding_model)
+    return nullcontext(Endpoint.of(server, args.token))
 
 
 @contextmanager
-def connect_privately(db: str | None, embedding_model: str) -> Iterator[Service]:
+def private_endpoint(db: str | None, embedding_model: str) -> Iterator[Endpoint]:
     """With no `db`, on a temporary database."""
-    with local.private_address(db, embedding_model) as address, dial(Endpoint(address)) as service:
-        yield service
+    with local.private_address(db, embedding_model) as address:
+        yield Endpoint(address)
 
 
 @contextmanager
-def dial(endpoint: Endpoint) -> Iterator[Service]:
-    with endpoint.channel(_TIMEOUT_SECONDS) as plain:
+def dial(located: AbstractContextManager[Endpoint]) -> Iterator[Service]:
+    with located as endpoint, endpoint.channel(_TIMEOUT_SECONDS) as plain:
         channel = grpc.intercept_channel(plain, _Calls(endpoint))
         yield Service(ToolServiceStub(channel), AdminServiceStub(channel))
 

@@ -63,7 +63,8 @@ def _server() -> Iterator[None]:
         except Refusal as refusal:
             raise Failure(str(refusal)) from None
     except ModuleNotFoundError as error:
-        extra = "server,postgres" if error.name == "psycopg" else "server"
+        extra = "postgres" if error.name == "psycopg" else "server"
         raise Failure(
-            f"this runs the service, which needs {error.name}: pip install 'toolcrib[{extra}]'"
+            f"Running the service needs the {extra} extra ({error.name} is missing). "
+            f"In toolcrib's folder: pip install '.[{extra}]'"
         ) from None

@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             _run(sys.argv[1:] if argv is None else argv)
         finally:
-            sys.stdout.flush()
+            _flush()
     except Failure as failure:
         return _report(str(failure), failure.exit_code)
     except ToolcribError as error:
@@ -58,9 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _report("interrupted", 130)
     except BrokenPipeError:
-        # The reader has all it wants. Python would complain when it flushes the rest at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+        return 1  # The reader has all that it wants.
     except OSError as error:
         subject = f"{error.filename}: " if error.filename else ""
         return _report(subject + (error.strerror or str(error)), 1)
@@ -103,6 +101,15 @@ def _run(argv: Sequence[str]) -> None:
         print("toolcrib", version("toolcrib"))
     else:
         args.run(args)
+
+
+def _flush() -> None:
+    try:
+        print(end="", flush=True)
+    except OSError:
+        # Or Python would try again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
 
 
 def _report(message: str, exit_code: int) -> int:

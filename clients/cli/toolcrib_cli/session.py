@@ -5,12 +5,12 @@ from pathlib import Path
 
 from toolcrib._files.document import read_json
 from toolcrib._files.mcp_config import read_mcp_config
-from toolcrib._files.settings import read_settings
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_cli import arguments
 from toolcrib_cli.arguments import Args, Parser
 from toolcrib_cli.files.documents import parse_message
 from toolcrib_cli.files.saved_tools import read_toolsets
+from toolcrib_cli.identity import add_identity_flags, identity
 from toolcrib_cli.terminal import note, progress, warn
 from toolcrib_cli.wording import count
 
@@ -24,35 +24,13 @@ _APIS = {
 
 def add_session_flags(parser: Parser) -> None:
     file = arguments.file
-    add = parser.add_argument_group(
-        "the session's tools (the profile, if none is given)"
-    ).add_argument
+    add = parser.add_argument_group("tools (the profile's, if none are given)").add_argument
     add("--mcp-config", metavar="FILE", type=file, help="an .mcp.json; its servers are started")
-    add(
-        "--tools",
-        metavar="FILE",
-        type=file,
-        action="append",
-        default=[],
-        help="a saved tools/list result, or a catalog; repeatable",
-    )
+    add("--tools", metavar="FILE", type=file, action="append", help="a saved tools/list or catalog")
     add("--profile", metavar="NAME", type=arguments.nonblank, help=f"built-in tools: {_PROFILE}")
-    add = parser.add_argument_group("the session").add_argument
-    add("--session", metavar="FILE", type=file, help="a Session as JSON; other flags add to it")
-    add("--settings", metavar="FILE", type=file, help="a settings.json: its permissions and env")
-    add("--session-id", metavar="ID", help="picks the rollout bucket, and names it in the log")
-    add("--client", metavar="X", help="the calling application")
-    add("--kind", metavar="X", help="such as bg")
-    add("--entry-point", metavar="X", help="such as cli, sdk or remote_trigger")
-    add(
-        "--label",
-        metavar="K=V",
-        type=arguments.label,
-        action="append",
-        default=[],
-        help="repeatable",
-    )
+    add("--session", metavar="FILE", type=file, help="a whole Session as JSON, for flags to add to")
     add("--api", choices=list(_APIS), help="the model API, for the payloads that --json shows")
+    add_identity_flags(parser)
 
 
 def is_described(args: Args) -> bool:
@@ -62,22 +40,18 @@ def is_described(args: Args) -> bool:
 
 
 def build_session(args: Args) -> pb.Session:
-    session = pb.Session(settings=read_settings(args.settings))
+    session = pb.Session()
     if args.session:
-        session.MergeFrom(parse_message(read_json(args.session), pb.Session(), str(args.session)))
-    session.MergeFrom(
-        pb.Session(
-            id=args.session_id,
-            client=args.client,
-            kind=args.kind,
-            entry_point=args.entry_point,
-            labels=arguments.labels(args.label),
-            model=pb.Model(api=_APIS.get(args.api, pb.API_UNSPECIFIED)),
-        )
-    )
+        parse_message(read_json(args.session), session, str(args.session))
+    # The file's env wins over the shell's, as that of a settings.json does.
+    env = dict(session.settings.env)
+    session.MergeFrom(identity(args))
+    session.settings.env.update(env)
+    if args.api:
+        session.model.api = _APIS[args.api]
     if args.profile:
         session.toolsets.add(profile=args.profile)
-    for path in args.tools:
+    for path in args.tools or ():
         session.toolsets.extend(read_toolsets(path))
     if args.mcp_config:
         session.toolsets.extend(asyncio.run(_list_servers(args.mcp_config)))
@@ -86,9 +60,8 @@ def build_session(args: Args) -> pb.Session:
         session.toolsets.add(profile=_PROFILE)
     for toolset in session.toolsets:
         if toolset.status == pb.SERVER_STATUS_FAILED:
-            warn(
-                f"the MCP server {toolset.mcp_server} failed: {toolset.error or toolset.error_code}"
-            )
+            why = toolset.error or toolset.error_code
+            warn(f"the MCP server {toolset.mcp_server} failed: {why}")
     return session
 
 

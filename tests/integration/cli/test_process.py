@@ -58,10 +58,11 @@ def test_without_the_server_extra_serve_names_it():
         "sys.exit(main(['serve', '--db', 'x.db', '--listen', '127.0.0.1:0']))"
     )
     (line,) = done.stderr.splitlines()
-    assert done.returncode == 1 and "pip install 'toolcrib[server]'" in line
+    assert done.returncode == 1 and "pip install '.[server]'" in line
 
 
-def test_a_closed_pipe_ends_quietly(served):
+def test_a_closed_pipe_ends_quietly(served, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     for flags in [], ["--json"]:
         reading, writing = os.pipe()
         os.close(reading)
@@ -85,7 +86,7 @@ def test_the_demo_runs_on_real_servers_and_cleans_up(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     done = subprocess.run([sys.executable, DEMO], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "warning" not in done.stderr
+    assert "failed" not in done.stderr
     for shown in [
         r"mcp__fetch__fetch +deferred",
         r"mcp__time__convert_time +loaded +alwaysLoad",

@@ -118,7 +118,7 @@ def test_a_file_cut_short_anywhere_is_refused(read):
         ("  - pattern: WebFetch\n", "", "it needs `never_defer: []`"),
         ("version: 1", "version: 1\n---\nhooks: []", "expected a single document"),
         ("Task*", "!!python/name:os.system", "not valid YAML"),
-        ("Task*", "[" * 2000, "nested too deeply"),
+        (TEXT, "- " * 2000, "nested too deeply"),
         ("Task*", "\0", "holds a control character"),
         (TEXT, "# nothing\n", "is empty"),
         (TEXT, "- a", "must be a mapping"),

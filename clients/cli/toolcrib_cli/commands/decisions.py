@@ -123,8 +123,10 @@ def _print_decisions(tools: Iterable[pb.ToolDecision]) -> None:
 
 
 def _detail(tool: pb.ToolDecision) -> str:
-    """For an MCP tool it would only repeat the rule, line after line."""
-    return "" if tool.rule == pb.RULE_MCP_TOOL else tool.detail
+    """Less what would only repeat the rule, line after line."""
+    if tool.rule == pb.RULE_MCP_TOOL:
+        return ""
+    return tool.detail.removeprefix(f"{states.rule_name(tool.rule)} is ")
 
 
 def _print_servers(tools: Sequence[pb.ToolDecision]) -> None:

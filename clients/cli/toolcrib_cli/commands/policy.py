@@ -8,7 +8,7 @@ from toolcrib.v1.tools_pb2 import ToolSearchRequest
 from toolcrib_cli import arguments
 from toolcrib_cli.arguments import Args, Parser, add_subcommands
 from toolcrib_cli.checking import run_case
-from toolcrib_cli.connection import connect, connect_privately, is_named
+from toolcrib_cli.connection import connect, dial, is_named, private_endpoint
 from toolcrib_cli.editing import add_edit_flags, submit
 from toolcrib_cli.failure import Failure
 from toolcrib_cli.files.cases import read_cases
@@ -96,7 +96,7 @@ def _test(args: Args) -> None:
     cases = read_cases(args.file)
     policy, source = _policy_under_test(args)
     searches = any(isinstance(case.request, ToolSearchRequest) for case in cases)
-    with connect_privately(None, args.embedding_model if searches else "none") as service:
+    with dial(private_endpoint(None, args.embedding_model if searches else "none")) as service:
         if policy is not None:
             try:
                 service.admin.EditPolicy(pb.EditPolicyRequest(edits=[pb.Edit(replace=policy)]))

@@ -1,0 +1,27 @@
+"""The flags that say whose a session is, and what it is allowed. Its tools are not here."""
+
+from toolcrib._files.settings import read_settings
+from toolcrib.v1.tools_pb2 import Session
+from toolcrib_cli import arguments
+from toolcrib_cli.arguments import Args, Parser
+
+
+def add_identity_flags(parser: Parser) -> None:
+    add = parser.add_argument_group("the session").add_argument
+    add("--settings", metavar="FILE", type=arguments.file, help="a settings.json: rules and env")
+    add("--session-id", metavar="ID", help="picks the rollout bucket, and names it in the log")
+    add("--client", metavar="X", help="the calling application")
+    add("--kind", metavar="X", help="such as bg")
+    add("--entry-point", metavar="X", help="such as cli, sdk or remote_trigger")
+    add("--label", metavar="K=V", type=arguments.label, action="append", help="repeatable")
+
+
+def identity(args: Args) -> Session:
+    return Session(
+        id=args.session_id,
+        client=args.client,
+        kind=args.kind,
+        entry_point=args.entry_point,
+        labels=arguments.labels(args.label or []),
+        settings=read_settings(args.settings),
+    )
