@@ -1,0 +1,1 @@
+"""How fast the service is. docs/performance.md gives the method and the figures."""

@@ -1,0 +1,1 @@
+"""Each case takes a `Run` and yields rows of the table."""

@@ -1,0 +1,43 @@
+"""How long the command line takes, from start to exit."""
+
+import subprocess
+import sys
+from statistics import median
+
+from tests.benchmarks.speed import workload
+from tests.benchmarks.speed.outcomes import expect
+from tests.benchmarks.speed.policies import policy_of
+from tests.benchmarks.speed.processes import ENVIRONMENT
+from tests.benchmarks.speed.report import ms, within
+from tests.benchmarks.speed.timing import timed
+from tests.support.processes import TOOLCRIB
+
+
+def measure(run):
+    policy = policy_of(100, workload.livemcp())
+    # Each command, and a word that it must print.
+    commands = [
+        ([sys.executable, "-c", "print('ready')"], "ready"),
+        ([TOOLCRIB, "--help"], "resolve"),
+        ([TOOLCRIB, "defer", "list"], policy.defer[0].pattern),
+    ]
+    with run.serve(model=False) as service:
+        service.set_policy(policy)
+        env = ENVIRONMENT | {
+            "TOOLCRIB_SERVER": service.address,
+            "TOOLCRIB_TOKEN": service.tokens.admin,
+        }
+        _, *rounds = [
+            [_seconds(command, word, env) for command, word in commands]
+            for _ in range(1 + run.count(10, quick=2))
+        ]
+    python, help_, listing = map(median, zip(*rounds, strict=True))
+    beside = f"Python alone {ms(python)}"
+    yield within("`toolcrib --help`", ms(help_), beside, help_, 0.3)
+    yield within("`toolcrib defer list`", ms(listing), beside, listing, 0.6)
+
+
+def _seconds(command, word, env):
+    output, seconds = timed(subprocess.check_output, command, env=env, text=True)
+    expect(word in output, f"{word} in the output of {command}")
+    return seconds
