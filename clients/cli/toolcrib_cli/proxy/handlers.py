@@ -1,7 +1,6 @@
 """The answers to a host's tools/list and tools/call."""
 
 import asyncio
-import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from mcp import MCPError, types
 from mcp.server import ServerRequestContext
 from mcp.server.subscriptions import InMemorySubscriptionBus, ToolsListChanged
+from pydantic_core import from_json
 
 from toolcrib._calls import SEARCH, check_call
 from toolcrib._conversation import Conversation
@@ -16,7 +16,7 @@ from toolcrib._errors import UNREACHABLE, ToolcribError
 from toolcrib._results import RefusalError
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_cli.proxy.approval import seek_approval
-from toolcrib_cli.proxy.listing import CALL, host_name, host_tools, is_search_refused, own_tools
+from toolcrib_cli.proxy.listing import CALL, full_name, host_tools, is_search_refused, own_tools
 from toolcrib_cli.proxy.search import search
 from toolcrib_cli.proxy.servers import Servers
 from toolcrib_cli.terminal import warn
@@ -114,15 +114,12 @@ class Handlers:
         return result
 
     async def _full_name(self, name: str) -> str:
-        """The service's name for a tool that is called by either of its names."""
-        if name not in self._full_names():
-            await self._servers.wait()
-            await self._conversation.resolve()
-        return self._full_names().get(name, name)
-
-    def _full_names(self) -> dict[str, str]:
-        names = self._conversation.decisions()
-        return {host_name(name): name for name in names} | {name: name for name in names}
+        """A name that is new to us may belong to a server that is about to connect."""
+        if known := full_name(name, self._conversation.decisions()):
+            return known
+        await self._servers.wait()
+        reply, _ = await self._conversation.resolve()
+        return full_name(name, [tool.name for tool in reply.tools]) or name
 
 
 def _unwrap(given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -133,7 +130,7 @@ def _unwrap(given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         raise RefusalError(f'Bad argument {min(strays)}: the tool\'s own go inside "arguments".')
     if isinstance(arguments, str):  # Models often write a free-form object as text.
         with suppress(ValueError):
-            arguments = json.loads(arguments)
+            arguments = from_json(arguments, allow_inf_nan=False)
     if not isinstance(arguments, dict):
         raise RefusalError("Bad argument arguments: it must be a JSON object.")
     return name, arguments

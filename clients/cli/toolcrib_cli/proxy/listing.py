@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from typing import Any
 
 from mcp import types
@@ -88,6 +89,11 @@ def host_name(name: str) -> str:
     suffix = "_" + hashlib.sha256(name.encode()).hexdigest()[:8]
     room = _MAX_NAME - len(suffix)
     return f"{server[: max(6, room - len(tool) - 2)]}__{tool}"[:room] + suffix
+
+
+def full_name(name: str, known: Collection[str]) -> str | None:
+    """The service's name for a tool that is called by either of its names."""
+    return name if name in known else next((n for n in known if host_name(n) == name), None)
 
 
 def servers_line(reply: pb.ResolveToolsResponse) -> str:

@@ -19,7 +19,7 @@ async def search(
     query = str(arguments.get("query"))
     if "mcp__" not in query:  # Any server may have the best match.
         await conversation.toolbox.wait()
-    await conversation.resolve()
+    await conversation.resolve()  # ToolSearch itself may have been hidden.
     [result] = await answer(conversation, [Call("search", SEARCH, arguments)], None)
     if result.search is None:
         raise RefusalError(result.text)

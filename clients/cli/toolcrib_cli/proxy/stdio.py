@@ -20,7 +20,10 @@ from toolcrib_cli.proxy.listing import INSTRUCTIONS
 from toolcrib_cli.proxy.servers import Servers
 
 
-async def serve(endpoint: Endpoint, session: pb.Session, configs: Sequence[ServerConfig]) -> None:
+async def serve(
+    endpoint: Endpoint, session: pb.Session, configs: Sequence[ServerConfig]
+) -> int | None:
+    """Returns the signal that ended it, if one did."""
     # This form gives plain definitions, and sets no limit on their number.
     session.model.MergeFrom(pb.Model(api=pb.API_OPENAI_RESPONSES, emulate_deferral=True))
     link = AsyncLink(endpoint)
@@ -31,11 +34,11 @@ async def serve(endpoint: Endpoint, session: pb.Session, configs: Sequence[Serve
         stack.push_async_callback(servers.close)
         handlers = Handlers(Conversation(link, session, servers, digests={}), servers)
         works = _answer(handlers), handlers.announce_changes(), _until_signalled()
-        tasks = [asyncio.create_task(work) for work in works]
+        tasks: list[asyncio.Task[int | None]] = [asyncio.create_task(work) for work in works]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in tasks:
             task.cancel()
-        done.pop().result()
+    return done.pop().result()
 
 
 async def _answer(handlers: Handlers) -> None:
@@ -55,9 +58,9 @@ async def _answer(handlers: Handlers) -> None:
         pass  # The host went away with a reply still to come.
 
 
-async def _until_signalled() -> None:
+async def _until_signalled() -> int:
     """The handlers stay: a host's SIGTERM must not cut short the stopping of the servers."""
-    loop, signalled = asyncio.get_running_loop(), asyncio.Event()
-    for number in signal.SIGTERM, signal.SIGINT:
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(signalled.set))
-    await signalled.wait()
+    loop, signals = asyncio.get_running_loop(), asyncio.Queue[int]()
+    for each in signal.SIGTERM, signal.SIGINT:
+        signal.signal(each, lambda number, _: loop.call_soon_threadsafe(signals.put_nowait, number))
+    return await signals.get()
