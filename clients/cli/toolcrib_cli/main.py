@@ -44,6 +44,8 @@ toolcrib hook set --help                    # more on any command"""
 def main(argv: Sequence[str] | None = None) -> int:
     # gRPC would repeat a failure on stderr in its own words.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if sys.stdout is None:
+        return _report("stdout is closed; send it to /dev/null instead", 1)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -105,7 +107,7 @@ def _run(argv: Sequence[str]) -> None:
 
 def _flush() -> None:
     try:
-        print(end="", flush=True)
+        sys.stdout.flush()
     except OSError:
         # Or Python would try again at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

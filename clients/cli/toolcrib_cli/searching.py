@@ -6,7 +6,8 @@ from toolcrib.v1.tools_pb2 import ToolSearchRequest, ToolSearchResponse
 from toolcrib_cli.connection import Service
 from toolcrib_cli.terminal import progress
 
-_POLL_SECONDS = 0.3
+# Each poll is a row in the decision log, so they thin out as the wait grows.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 3.0
 # After this long with no headway, the reply stands, with its warning that words alone ranked it.
 _PATIENCE_SECONDS = 120
 
@@ -17,9 +18,10 @@ def search_when_embedded(service: Service, request: ToolSearchRequest) -> ToolSe
     if not total:
         return reply
     with progress("Embedding the tools", total) as report:
-        moved = time.monotonic()
+        moved, pause = time.monotonic(), _FIRST_PAUSE
         while reply.tools_awaiting_embedding and time.monotonic() - moved < _PATIENCE_SECONDS:
-            time.sleep(_POLL_SECONDS)
+            time.sleep(pause)
+            pause = min(pause * 1.3, _LONGEST_PAUSE)
             reply = service.tools.ToolSearch(request)
             if reply.tools_awaiting_embedding < fewest:
                 fewest, moved = reply.tools_awaiting_embedding, time.monotonic()

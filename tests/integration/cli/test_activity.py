@@ -42,6 +42,13 @@ def test_a_session_s_story_is_told_in_order():
     assert "check ask mcp__db__drop_table" in checked
 
 
+def test_a_call_that_repeats_takes_one_row():
+    for _ in range(3):
+        run("search", "zxqv", *SESSION, "s1")
+    (row,) = run("sessions", "s1").rows[2:]
+    assert row.endswith('search "zxqv" found nothing (3 times)')
+
+
 def test_explain_by_id_alone_looks_back_and_with_tools_looks_at_today():
     run("resolve", *SESSION, "s1")
     run("hide", "mcp__db")

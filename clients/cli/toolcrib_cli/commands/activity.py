@@ -19,6 +19,7 @@ from toolcrib_cli.states import (
 )
 from toolcrib_cli.terminal import Cell, bar, clock, note, say, say_command, show, table
 
+_NO_ID = "(no id)"
 _SAMPLED = "This is from the most recent part of the log, which holds more."
 
 
@@ -91,13 +92,13 @@ def _seen(tools: Sequence[pb.SeenTool]) -> list[Cell]:
 
 def _print_sessions(reply: pb.ListSessionsResponse) -> None:
     if not reply.sessions:
-        say("The log has no such sessions. A session needs an id to be listed.")
+        say("The log has no such sessions.")
         return
     table(
         ["session", "client", "last seen", "calls", "facts"],
         [
             (
-                session.id,
+                session.id or _NO_ID,
                 client_name(session.client),
                 clock(session.last_seen),
                 session.resolutions + session.searches + session.checks,
@@ -120,11 +121,15 @@ def _facts(session: pb.SessionSummary) -> str:
 def _print_story(reply: pb.GetSessionResponse) -> None:
     session = reply.session
     facts = filter(None, [f"client {client_name(session.client)}", _facts(session)])
-    say(f"Session {session.id}: {', '.join(facts)}", "bold")
-    table(
-        ["time", "revision", "call", "outcome"],
-        [(clock(event.time), str(event.policy_revision), *_call(event)) for event in reply.events],
-    )
+    say(f"Session {session.id or _NO_ID}: {', '.join(facts)}", "bold")
+    rows = []
+    for (revision, call, outcome), run in groupby(
+        reply.events, lambda event: (event.policy_revision, *_call(event))
+    ):
+        first, *repeats = run
+        times = f" ({len(repeats) + 1:,} times)" if repeats else ""
+        rows.append((clock(first.time), str(revision), call, outcome + times))
+    table(["time", "revision", "call", "outcome"], rows)
 
 
 def _call(event: pb.SessionEvent) -> tuple[str, str]:
