@@ -11,8 +11,8 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ToolsListChanged
 from pydantic_core import from_json
 
 from toolcrib._calls import SEARCH, check_call
-from toolcrib._conversation import Conversation
-from toolcrib._errors import UNREACHABLE, ToolcribError
+from toolcrib._conversation import _OUTAGES, Conversation
+from toolcrib._errors import ToolcribError
 from toolcrib._results import RefusalError
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_cli.proxy.approval import seek_approval
@@ -22,7 +22,6 @@ from toolcrib_cli.proxy.servers import Servers
 from toolcrib_cli.terminal import warn
 
 _POLL_SECONDS = 5
-_OUTAGES = (UNREACHABLE, "DATABASE_UNAVAILABLE")
 
 _Outcome = types.CallToolResult | types.InputRequiredResult
 

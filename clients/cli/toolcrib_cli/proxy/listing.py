@@ -73,7 +73,7 @@ def loaded_tools(reply: pb.ResolveToolsResponse) -> dict[str, pb.ToolMatch]:
         tool["name"]: pb.ToolMatch(
             name=tool["name"],
             description=tool["description"],
-            input_schema_json=json.dumps(tool["parameters"]),
+            input_schema_json=json.dumps(_listable(tool["parameters"])),
         )
         for tool in json.loads(reply.api_tools_json)
         if tool["name"] in loaded
@@ -105,6 +105,13 @@ def servers_line(reply: pb.ResolveToolsResponse) -> str:
         "Failed to connect": [server.name for server in reply.failed_mcp_servers],
     }
     return " ".join(f"{title}: {', '.join(names)}." for title, names in groups.items() if names)
+
+
+def _listable(schema: dict[str, Any]) -> dict[str, Any]:
+    """MCP's SDKs refuse a whole list for one such flaw in one tool."""
+    kept = {key: each for key, each in schema.items() if key != "$schema" or isinstance(each, str)}
+    properties = {k: v if isinstance(v, dict) else {} for k, v in schema["properties"].items()}
+    return kept | {"properties": properties}
 
 
 def _schema(properties: dict[str, Any], required: str) -> str:

@@ -1,0 +1,38 @@
+"""Real and sloppy tools, as the service resolves them, make a list that hosts accept."""
+
+import json
+import re
+
+import pytest
+from mcp import types
+
+from tests.support.calls import resolve, server, session
+from tests.support.needs import catalog_toolsets
+from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_cli.proxy.listing import full_name, host_tools, loaded_tools
+
+SLOPPY = [{"properties": {"a": "string", "b": True}}, {"$schema": 5}, {"required": "a"}]
+
+
+def listed(crib, *toolsets):
+    model = pb.Model(api=pb.API_OPENAI_RESPONSES, emulate_deferral=True)
+    reply = resolve(crib, session(*toolsets, model=model, env={"ENABLE_TOOL_SEARCH": "false"}))
+    result = types.ListToolsResult(tools=host_tools(reply))
+    for version in "2025-06-18", "2026-07-28":
+        wire = result.model_dump(by_alias=True, exclude_none=True)
+        types.methods.serialize_server_result("tools/list", version, wire)
+    return result.tools, list(loaded_tools(reply))
+
+
+@pytest.mark.parametrize("schema", SLOPPY)
+def test_a_sloppy_schema_is_listed_with_its_properties(crib, schema):
+    [tool], _ = listed(crib, server("s", pb.Tool(name="t", input_schema_json=json.dumps(schema))))
+    assert tool.input_schema["properties"].keys() == schema.get("properties", {}).keys()
+
+
+def test_every_name_of_a_real_catalog_fits_behind_a_prefix_and_leads_back(crib):
+    toolsets = catalog_toolsets("livemcp")
+    tools, names = listed(crib, *toolsets)
+    assert len(tools) == sum(len(toolset.tools) for toolset in toolsets)
+    assert [tool.name for tool in tools if not re.fullmatch(r"[\w-]{1,40}", tool.name)] == []
+    assert [full_name(tool.name, names) for tool in tools] == names
