@@ -35,7 +35,7 @@ TOUR = {
         "explain mcp__git__git_reset --session-id desk-2"
     ],
     "The model finds a deferred tool when it needs one.": [
-        f"search 'show the commit history' --max-results 3 {PROFILE} {MCP}"
+        f"search 'log of recent commits' --max-results 3 {PROFILE} {MCP}"
     ],
 }
 
