@@ -31,10 +31,9 @@ CASES = {
     "new": calls.new,
     "check": calls.check,
     "edit": edit.measure,
-    # Before search, which then finds the same tools' vectors in their common database.
-    "memory": memory.measure,
     "search": search.measure,
     "scaling": scaling.measure,
+    "memory": memory.measure,
     "cli": cli.measure,
     "preview": preview.measure,
     "tokens": tokens.measure,

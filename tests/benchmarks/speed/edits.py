@@ -19,7 +19,7 @@ def replicas(run, **options):
 
     An edit's preview resolves recent sessions, which fills the caches of the replica that took it.
     """
-    database = run.database()
+    database = run.database("livemcp")
     with run.serve(database, **options) as service, run.serve(database, model=False) as editor:
         yield service, editor
 

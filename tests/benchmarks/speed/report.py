@@ -34,7 +34,9 @@ def at_most(case, ours, beside, ratio, most):
 
 
 def faster(case, ours, beside, ratio, least):
-    return Row(case, ours, beside, f"{ratio:.1f} × faster", f"≥ {least} ×", verdict(ratio >= least))
+    return Row(
+        case, ours, beside, f"{ratio:.1f} × as fast", f"≥ {least} ×", verdict(ratio >= least)
+    )
 
 
 def within(case, ours, beside, seconds, most):

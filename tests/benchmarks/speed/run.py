@@ -4,12 +4,12 @@ import json
 import sqlite3
 import subprocess
 import uuid
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tests.benchmarks.speed import service
+from tests.benchmarks.speed import service, vectors
 from tests.benchmarks.speed.processes import ENVIRONMENT
 from tests.benchmarks.speed.workload import CLIENT
 from tests.support.processes import TOOLCRIB
@@ -23,19 +23,29 @@ class Run:
     def count(self, full, *, quick):
         return quick if self.quick else full
 
-    def serve(self, database=None, **options):
-        """A `toolcrib serve` process, on a new database unless it is given one."""
-        return service.serving(database or self.database(), self._tokens, **options)
+    @contextmanager
+    def serve(self, database=None, *, catalog=None, **options):
+        """A `toolcrib serve` process, on a new database unless it is given one.
 
-    def database(self, name=None):
-        """A SQLite file that starts with the tokens in it. One name always gives the same file."""
-        path = self.folder / f"{name or uuid.uuid4().hex}.db"
-        if self._tokens and not path.exists():
-            with (
-                closing(sqlite3.connect(self._template)) as template,
-                closing(sqlite3.connect(path)) as copy,
-            ):
-                template.backup(copy)
+        With `catalog`, the vectors that it makes are kept under that name for later databases.
+        """
+        database = database or self.database(catalog)
+        with service.serving(database, self._tokens, **options) as running:
+            yield running
+        if catalog:
+            vectors.keep(database, catalog)
+
+    def database(self, catalog=None):
+        """A new SQLite file that has the tokens in it, and any vectors kept for the catalog."""
+        _ = self._tokens  # making them makes the template
+        path = self.folder / f"{uuid.uuid4().hex}.db"
+        with (
+            closing(sqlite3.connect(self._template)) as template,
+            closing(sqlite3.connect(path)) as copy,
+        ):
+            template.backup(copy)
+        if catalog:
+            vectors.restore(path, catalog)
         return path
 
     @property

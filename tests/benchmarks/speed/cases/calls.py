@@ -50,8 +50,7 @@ def _verdict_on(tool, allowed_servers):
 @contextmanager
 def _busy_service(run):
     toolsets = workload.livemcp()
-    # The three cases have one database, so that the tools are embedded once.
-    with run.serve(run.database("livemcp")) as service:
+    with run.serve(catalog="livemcp") as service:
         known = workload.prepared(service, toolsets, policy_of(100, toolsets))
         yield service, toolsets, workload.live_sessions(service, known, run.count(1000, quick=100))
 

@@ -12,7 +12,7 @@ from tests.benchmarks.speed.timing import one_round, p99
 def measure(run):
     tools, calls = run.count(3000, quick=300), run.count(500, quick=50)
     toolsets = workload.livemcp()
-    with run.serve() as service:
+    with run.serve(run.database("livemcp")) as service:
         known = workload.prepared(service, toolsets, policy_of(100, toolsets))
         side = workload.unchanged_calls(service, workload.live_sessions(service, known, 100))
         service.process.settle()

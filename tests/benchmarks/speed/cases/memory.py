@@ -20,7 +20,7 @@ _RESOLVES, _SEARCHES = 20, 500
 def measure(run):
     tools, total = run.count(10_000, quick=300), run.count(100_000, quick=4000)
     toolsets = workload.large(tools)
-    with run.serve(run.database("large")) as service, ThreadPoolExecutor(2) as callers:
+    with run.serve(catalog="large") as service, ThreadPoolExecutor(2) as callers:
         known = workload.prepared(service, toolsets, policy_of(100, toolsets))
         service.await_embedding(known)
         visit = _visitor(service, toolsets, known)

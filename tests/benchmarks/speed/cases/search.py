@@ -24,7 +24,7 @@ def measure(run):
         "one to three words": _queries([SHORT_QUERIES], each),
         "a user's whole request": _queries([DATA / s / "queries.jsonl" for s in QUERY_SETS], each),
     }
-    with run.serve(run.database("large")) as service:
+    with run.serve(catalog="large") as service:
         known = workload.prepared(service, toolsets, policy_of(100, toolsets))
         service.await_embedding(known)
         session = next(workload.sessions(known))
