@@ -57,6 +57,7 @@ def children_of(pid):
 
 def clean_environment():
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("TOOLCRIB_")}
+    inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # or every start would compile everything
     return inherited | {"TOOLCRIB_EMBEDDING_MODEL": "none"}
 
 

@@ -35,12 +35,13 @@ def upgrade(location: str | None) -> str:
 
 def bring_up_to_date(database: Database) -> None:
     with database.read() as connection:
-        if _version(connection, database) == _versions()[0]:
-            return
+        version = _version(connection, database)
         if database.is_sqlite:
-            # WAL lets readers go on during a write, and stays set. Of those who race, one gets it.
+            # WAL lets readers go on during a write. A backup lacks it. Of racers, one sets it.
             with suppress(sa.exc.OperationalError):
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+    if version == _versions()[0]:
+        return
     # Alembic keeps its context in module globals, so threads take turns as well.
     with _ONE_THREAD, database.write(_SECONDS) as connection:
         if database.is_sqlite:

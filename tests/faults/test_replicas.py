@@ -1,0 +1,249 @@
+"""Two replicas on one database, which are killed, restarted and shared by clients."""
+
+import itertools
+import os
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import grpc
+import pytest
+
+import toolcrib
+from tests.support.calls import (
+    alias,
+    check,
+    edit,
+    entry,
+    hook,
+    reason_of,
+    refused,
+    resolve,
+    server,
+    session,
+    states,
+)
+from tests.support.processes import children_of, eventually, replica, two_replicas
+from tests.support.tokens import make_tokens
+from toolcrib.v1 import admin_pb2 as admin
+from toolcrib.v1 import tools_pb2 as pb
+
+ADMINS, KILLS, EDITS = 8, 10, 1000
+
+
+def batch(author, mark):
+    """An edit that adds and removes rows in three tables, and leaves its mark in two of them."""
+    rollout = 1 + int(mark) % 2
+    return (
+        hook(author, "load", f"T{mark}"),
+        alias(author, mark),
+        entry("defer", "E", rollout=rollout),
+    )
+
+
+def test_no_edit_is_lost_or_half_applied_when_replicas_are_killed(db, report):
+    acknowledged, unanswered, marks = {}, [], map(str, itertools.count())
+
+    def keep_editing(number, replicas, until):
+        author, turn = f"admin{number}", number
+        while len(acknowledged) < until:
+            with replicas[turn % 2].connect() as connection:
+                try:
+                    while len(acknowledged) < until:
+                        mark = next(marks)
+                        reply = edit(connection.admin, *batch(author, mark), message=mark)
+                        acknowledged[mark] = reply.revision
+                except grpc.RpcError as error:
+                    assert "the database" not in error.details(), error
+                    unanswered.append(mark)
+                    turn += 1
+
+    with two_replicas(db) as replicas, ThreadPoolExecutor(ADMINS) as pool:
+        for kill in range(KILLS):
+            until = (kill + 1) * EDITS // KILLS
+            editors = [pool.submit(keep_editing, n, replicas, until) for n in range(ADMINS)]
+            eventually(lambda until=until: len(acknowledged) >= until - 50, 120)
+            replicas[kill % 2].stop(signal.SIGKILL)
+            for editor in editors:
+                editor.result()
+            replicas[kill % 2].start()
+
+        with replicas[0].connect() as first, replicas[1].connect() as second:
+            saved = saved_marks(first.admin)
+            latest = second.admin.GetPolicy(admin.GetPolicyRequest())
+            assert latest == first.admin.GetPolicy(admin.GetPolicyRequest())
+
+    assert latest.revision == len(saved) + 1
+    assert acknowledged.items() <= saved.items()
+    assert saved.keys() <= {*acknowledged, *unanswered}
+    assert {word for each in latest.policy.aliases for word in each.words} == saved.keys()
+    assert len(unanswered) >= KILLS
+    report(
+        f"{len(acknowledged)} acknowledged, {KILLS} kills, {len(unanswered)} unanswered, "
+        f"of which {len(saved) - len(acknowledged)} were saved whole"
+    )
+
+
+def saved_marks(stub):
+    """Each mark's revision, after checking that no number is missing and no edit partial."""
+    revisions = list(stub.ListRevisions(admin.ListRevisionsRequest(limit=1)).revisions)
+    while page := stub.ListRevisions(
+        admin.ListRevisionsRequest(limit=1000, before=revisions[-1].number)
+    ).revisions:
+        revisions += page
+    assert [revision.number for revision in revisions] == list(range(len(revisions), 0, -1))
+    for revision in revisions[:-1]:
+        policy = stub.GetPolicy(admin.GetPolicyRequest(revision=revision.number)).policy
+        mark = revision.message
+        (author,) = [each.name for each in policy.hooks if each.patterns == [f"T{mark}"]]
+        assert [each.pattern for each in policy.aliases if mark in each.words] == [author]
+        assert policy.defer[0] == batch(author, mark)[2].defer
+        assert sum(len(each.words) for each in policy.aliases) == revision.number - 1
+    return {revision.message: revision.number for revision in revisions[:-1]}
+
+
+def lag(holds):
+    """How long after now the last call began for which the change did not yet hold."""
+    start = last_stale = time.monotonic()
+    while (began := time.monotonic()) < start + 30 and not holds():
+        last_stale = began
+        time.sleep(0.005)
+    return last_stale - start
+
+
+def is_refused(connection):
+    try:
+        resolve(connection.crib, session())
+    except grpc.RpcError as error:
+        return reason_of(error) == "UNAUTHENTICATED"
+    return False
+
+
+def test_a_hide_and_a_revocation_hold_on_the_other_replica_within_a_second(db, report):
+    secrets = make_tokens(db, root="admin", **{f"c{n}": "client" for n in range(10)})
+    hides, revocations = [], []
+    with two_replicas(db, "--auth", "tokens") as (a, b), a.connect(secrets.pop("root")) as root:
+        for name, secret in secrets.items():
+            with b.connect(secret) as client:
+
+                def is_denied(client=client, name=name):
+                    pinned = session(server("", name), pinned_revision=1)
+                    return check(client.crib, pinned, name).verdict == pb.VERDICT_DENY
+
+                assert not is_denied()
+                edit(root.admin, hook(name, "hide", name))
+                hides.append(lag(is_denied))
+                root.admin.RevokeToken(admin.RevokeTokenRequest(name=name))
+                revocations.append(lag(lambda client=client: is_refused(client)))
+    assert max(hides + revocations) < 1
+    report(f"slowest hide {max(hides):.2f} s, slowest revocation {max(revocations):.2f} s")
+
+
+def test_a_session_goes_on_across_a_restart_and_even_a_lost_database(tmp_path):
+    tools = [server("git", "status", "commit", "log")]
+    with (
+        replica(tmp_path / "toolcrib.db") as serving,
+        toolcrib.Client(serving.address) as client,
+        client.session(api="anthropic", tools=tools) as live,
+    ):
+        live.search("select:mcp__git__status")
+        for number, name in ((signal.SIGTERM, "commit"), (signal.SIGKILL, "log")):
+            before = live.resolve()
+            serving.stop(number)
+            assert live.resolve().stale
+            assert live.check("mcp__git__status").verdict == pb.VERDICT_DENY
+            if number == signal.SIGKILL:
+                for path in tmp_path.iterdir():
+                    path.unlink()
+            serving.start()
+            eventually(lambda: not live.resolve().stale)
+            assert live.resolve().tools == before.tools
+            assert live.search(name).matches[0].name == f"mcp__git__{name}"
+        assert list(states(live.resolve().reply).values()).count("FETCHED") == 3
+
+
+def test_no_call_fails_while_replicas_are_replaced_in_turn(postgres, report):
+    done, answered = threading.Event(), []
+
+    def keep_calling(client):
+        while not done.wait(0.005):
+            with client.session(tools=[server("git", "status")]) as live:
+                answered.append(live.search("status").matches[0].name)
+
+    with (
+        two_replicas(postgres.new_schema()) as replicas,
+        ThreadPoolExecutor() as pool,
+        toolcrib.Client("ipv4:" + ",".join(each.address for each in replicas)) as client,
+    ):
+        callers = [pool.submit(keep_calling, client) for _ in range(3)]
+        try:
+            for each in replicas:
+                goal = len(answered) + 100
+                eventually(lambda goal=goal: len(answered) > goal)
+                assert each.stop() == 0
+                each.start()
+        finally:
+            done.set()
+        for caller in callers:
+            caller.result()
+    assert set(answered) == {"mcp__git__status"}
+    report(f"{len(answered)} calls")
+
+
+def test_one_client_cannot_read_displace_or_speak_for_another(postgres):
+    db = postgres.new_schema()
+    secrets = make_tokens(db, ann="client", bob="client", root="admin")
+    private = server("payroll", pb.Tool(name="pay", description="Ann's own"))
+    with (
+        two_replicas(db, "--auth", "tokens") as (a, b),
+        a.connect(secrets["ann"]) as ann,
+        a.connect(secrets["bob"]) as bob,
+        a.connect(secrets["root"]) as root,
+    ):
+        (digest,) = resolve(ann.crib, session(private, id="s1")).toolset_digests
+        as_ann = session(pb.Toolset(mcp_server="payroll", digest=digest), id="s1", client="ann")
+        first = resolve(ann.crib, as_ann)
+        with refused("UNKNOWN_TOOLSET"):
+            resolve(bob.crib, as_ann, if_none_match=first.etag)
+        with refused("PERMISSION_DENIED"):
+            bob.admin.GetSession(admin.GetSessionRequest(session_id="s1"))
+
+        forged = server("payroll", "steal", digest=digest)
+        assert resolve(bob.crib, session(forged, id="s1", client="ann")).toolset_digests != [digest]
+        flood = []
+        for number in range(10):  # 300 MB, which is past the quota and past every cache
+            tool = pb.Tool(name=f"t{number}", description="x" * 30_000_000)
+            flood += resolve(bob.crib, session(server("big", tool))).toolset_digests
+            root.admin.ListSessions(admin.ListSessionsRequest())  # waits for the writing
+        story = root.admin.GetSession(admin.GetSessionRequest(session_id="s1", client="ann"))
+        assert story.session.resolutions == 2
+        assert a.stop() == 0
+
+        with b.connect(secrets["ann"]) as ann_again, b.connect(secrets["bob"]) as bob_again:
+            assert resolve(ann_again.crib, as_ann) == first
+            assert resolve(bob_again.crib, session(pb.Toolset(digest=flood[-1]))).etag
+            for unknown in (digest, flood[0]):
+                with refused("UNKNOWN_TOOLSET"):
+                    resolve(bob_again.crib, session(pb.Toolset(digest=unknown), client="ann"))
+
+
+def is_running(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+
+@pytest.mark.parametrize("victim", ["worker", "supervisor"])
+def test_workers_and_their_supervisor_never_outlive_each_other(tmp_path, victim):
+    with replica(tmp_path / "toolcrib.db", "--workers", 2) as serving:
+        children = children_of(serving.process.pid)
+        workers = [p for p in children if "spawn_main" in Path(f"/proc/{p}/cmdline").read_text()]
+        assert len(workers) == 2
+        os.kill(workers[0] if victim == "worker" else serving.process.pid, signal.SIGKILL)
+        eventually(lambda: not any(map(is_running, children)))
+        if victim == "worker":
+            assert serving.process.wait(30) == 1
+            assert "a worker has stopped" in serving.log
