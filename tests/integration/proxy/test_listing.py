@@ -11,7 +11,12 @@ from tests.support.needs import catalog_toolsets
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_cli.proxy.listing import full_name, host_tools, loaded_tools
 
-SLOPPY = [{"properties": {"a": "string", "b": True}}, {"$schema": 5}, {"required": "a"}]
+SLOPPY = [
+    {"properties": {"a": "string", "b": True}},
+    {"$schema": 5},
+    {"required": "a"},
+    {"required": [1]},
+]
 
 
 def listed(crib, *toolsets):

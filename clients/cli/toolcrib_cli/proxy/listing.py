@@ -111,6 +111,8 @@ def _listable(schema: dict[str, Any]) -> dict[str, Any]:
     """MCP's SDKs refuse a whole list for one such flaw in one tool."""
     kept = {key: each for key, each in schema.items() if key != "$schema" or isinstance(each, str)}
     properties = {k: v if isinstance(v, dict) else {} for k, v in schema["properties"].items()}
+    if "required" in kept:
+        kept["required"] = [name for name in kept["required"] if isinstance(name, str)]
     return kept | {"properties": properties}
 
 
