@@ -1,6 +1,7 @@
 """All the tools of a session, each under a name of its own."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -29,14 +30,14 @@ class Inventory:
     @cached_property
     def caseless_index(self) -> NameIndex:
         return NameIndex(
-            (map(str.lower, tool.spellings), map(str.lower, tool.server_spellings))
+            (map(str.lower, tool.spellings), map(str.lower, tool.exact_spellings))
             for tool in self.tools
         )
 
     @property
     def size(self) -> int:
         """About how many bytes it holds beside its toolsets, both indexes included."""
-        return sum(350 + 3 * len(name) for tool in self.tools for name in tool.spellings)
+        return sum(350 + 3 * len(name) for t in self.tools for name in (*t.spellings, t.name))
 
 
 def build_inventory(sent: Sequence[Toolset]) -> Inventory:
@@ -48,6 +49,7 @@ def build_inventory(sent: Sequence[Toolset]) -> Inventory:
     )
     if renamed:
         toolsets = [_with_names(toolset, renamed) for toolset in toolsets]
+    toolsets = _without_double_declarations(toolsets)
 
     tools = (*(tool for toolset in toolsets for tool in toolset.tools), *SERVICE_TOOLS)
     position_of = {tool.name: position for position, tool in enumerate(tools)}
@@ -57,7 +59,7 @@ def build_inventory(sent: Sequence[Toolset]) -> Inventory:
         tools=tools,
         position_of=position_of,
         by_name=tuple(position_of[name] for name in sorted(position_of)),
-        index=NameIndex((tool.spellings, tool.server_spellings) for tool in tools),
+        index=NameIndex((tool.spellings, tool.exact_spellings) for tool in tools),
         warnings=(*warnings, *(warning for toolset in sent for warning in toolset.warnings)),
     )
 
@@ -85,6 +87,19 @@ def _without_repeats(sent: Sequence[Toolset]) -> tuple[list[Toolset], list[pb.Wa
         )
         for name in sorted(repeated)
     ]
+
+
+def _without_double_declarations(toolsets: list[Toolset]) -> list[Toolset]:
+    """A provider's definition cannot be renamed, so one that repeats a name is unusable."""
+    declared = Counter(tool.declared_name for toolset in toolsets for tool in toolset.tools)
+    declared.update([names.TOOL_SEARCH, names.WAIT_FOR_SERVERS, names.PLACEHOLDER])
+
+    def checked(tool: Tool) -> Tool:
+        if tool.provider_name not in ("", tool.name) and declared[tool.provider_name] > 1:
+            return replace(tool, flaw="its api_json declares another tool's name")
+        return tool
+
+    return [_with_tools(toolset, tuple(map(checked, toolset.tools))) for toolset in toolsets]
 
 
 def _with_names(toolset: Toolset, renamed: Mapping[names.Source, str]) -> Toolset:

@@ -27,6 +27,7 @@ MESSAGE = Limit(32 * MIB, "bytes", "send fewer or smaller tools")
 
 TOOLS = Limit(20_000, "tools", "leave some servers out")
 TOOLSETS = Limit(1_000, "toolsets", "leave some servers out")
+SCHEMA_PARTS = Limit(1_000_000, "JSON objects and arrays", "leave the largest schemas out")
 FETCHED = Limit(1_000, "tools", "drop the oldest when the history is compacted")
 LABELS = Limit(64, "labels", "keep those that scopes and hooks use")
 RULES = Limit(5_000, "rules and overrides", "cover whole servers with mcp__<server>")
@@ -40,7 +41,8 @@ EDITS = Limit(10_000, "edits", "replace the whole policy instead")
 WHOLESALE_EDITS = Limit(10, "replaces, reverts and rollbacks", "send them in several batches")
 
 CONDITION_RUNS = Limit(100_000, "runs of `when`", "give those hooks narrower patterns")
-WILDCARD_STEPS = Limit(20_000_000, "matching steps", "start the patterns with fixed text")
+CONDITION_TIME = Limit(4_000, "ms of `when`", "give those hooks narrower patterns")
+WILDCARD_STEPS = Limit(60_000_000, "matching steps", "start the patterns with fixed text")
 SELECTED = Limit(50, "names", "select them in several searches")
 
 LONG_TEXT = Limit(4_096, "characters", "shorten it")

@@ -36,7 +36,7 @@ def callable_name(server: str, name: str) -> str:
     """What the model calls the tool, unless another tool wants the same name."""
     cleaned = clean(spelled(server, name))
     fits = len(cleaned) <= _MAX_LENGTH and cleaned != PLACEHOLDER
-    return cleaned if fits else _suffixed(server, name, attempt=0)
+    return cleaned if fits else suffixed(server, name)
 
 
 def settle_collisions(wishes: Iterable[tuple[Source, str]]) -> dict[Source, str]:
@@ -57,14 +57,14 @@ def settle_collisions(wishes: Iterable[tuple[Source, str]]) -> dict[Source, str]
             if source == ("", name):  # a built-in tool keeps a name that is really its own
                 holders[name].append(source)
                 continue
-            renamed[source] = _suffixed(*source, attempts[source])
+            renamed[source] = suffixed(*source, attempts[source])
             attempts[source] += 1
             holders[renamed[source]].append(source)
             contested.append(renamed[source])
     return renamed
 
 
-def _suffixed(server: str, name: str, attempt: int) -> str:
+def suffixed(server: str, name: str, attempt: int = 0) -> str:
     identity = f"{len(server)}:{server}:{name}" + "\0" * attempt
     digest = hashlib.sha256(identity.encode()).hexdigest()[: _SUFFIX_LENGTH - 1]
     room = _MAX_LENGTH - _SUFFIX_LENGTH

@@ -11,9 +11,11 @@ from toolcrib_server.catalog.names import MCP_PREFIX
 from toolcrib_server.catalog.refusal import Refusal
 from toolcrib_server.catalog.text import quoted
 
-_SPECIFIER = re.compile(r"([^(]+)\((.*)\)", re.DOTALL)
+# A bracket that is never closed counts too, so that a slip cannot switch a rule off.
+_SPECIFIER = re.compile(r"([^(]+)\((?:(.*)\)|[^)]*)", re.DOTALL)
 _FOREIGN_SYNTAX = re.compile(r"[|,?\[\]{}()^$\\]")
 _SERVER_WITHOUT_TOOL = re.compile(r"mcp__[A-Za-z0-9.-]+(_[A-Za-z0-9.-]+)*__")
+_CHARACTERS_A_STEP = 200
 _LAST_CHARACTER = "\U0010ffff"
 
 
@@ -22,31 +24,37 @@ def split_rule(rule: str) -> tuple[str, bool]:
     parts = _SPECIFIER.fullmatch(rule.strip())
     if parts is None:
         return rule.strip(), False
-    return parts[1].strip(), parts[2].strip() not in ("", "*")
+    return parts[1].strip(), (parts[2] or "").strip() != "*"
 
 
 def checked_pattern(text: str) -> str:
     """A pattern that an admin typed. What looks like another pattern language is refused."""
     limits.NAME.check("pattern", len(text))
     pattern, on_input = split_rule(text)
-    if on_input:
-        fault = f"is a rule on a tool's input, which the service never sees; use {pattern}"
-    elif not pattern:
-        fault = "is empty; give a tool's name, a name with *, or mcp__<server>"
-    elif not pattern.isprintable():
-        fault = "holds a control character; write _ in its place"
-    elif foreign := _FOREIGN_SYNTAX.search(pattern):
-        fault = (
+    input_rule = f"is a rule on a tool's input, which the service never sees; use {pattern}"
+    if fault := input_rule if on_input else fault_in(pattern):
+        raise Refusal(ERROR_REASON_INVALID_PATTERN, f"the pattern {quoted(text)} {fault}")
+    return pattern
+
+
+def fault_in(pattern: str) -> str:
+    """What is wrong with a pattern and how to fix it, or nothing."""
+    if not pattern:
+        return "is empty; give a tool's name, a name with *, or mcp__<server>"
+    if not pattern.isprintable():
+        return "holds a control character; write _ in its place"
+    if foreign := _FOREIGN_SYNTAX.search(pattern):
+        return (
             f"holds {foreign[0]}, but only * is special; give each pattern by itself, "
             "and write _ if a name really has that character"
         )
-    elif _SERVER_WITHOUT_TOOL.fullmatch(pattern):
-        fault = f"names no tool; use {pattern[:-2]} for the whole server"
-    elif pattern == MCP_PREFIX:
-        fault = "names no server; use mcp__<server>, or mcp__* for all of them"
-    else:
-        return pattern
-    raise Refusal(ERROR_REASON_INVALID_PATTERN, f"the pattern {quoted(text)} {fault}")
+    if pattern.startswith(".*") or "__.*" in pattern:
+        return f"looks like a regular expression; use {pattern.replace('.*', '*')}"
+    if _SERVER_WITHOUT_TOOL.fullmatch(pattern):
+        return f"names no tool; use {pattern[:-2]} for the whole server"
+    if pattern == MCP_PREFIX:
+        return "names no server; use mcp__<server>, or mcp__* for all of them"
+    return ""
 
 
 def fits(pieces: list[str], name: str) -> bool:
@@ -65,40 +73,45 @@ def fits(pieces: list[str], name: str) -> bool:
     return True
 
 
-def matches(pattern: str, spellings: Iterable[str], servers: Iterable[str]) -> bool:
-    """Whether the pattern matches one tool, given its names and its `mcp__<server>` forms."""
+def matches(pattern: str, spellings: Iterable[str], exact: Iterable[str]) -> bool:
+    """Whether the pattern matches one tool. No wildcard is tried on the names in `exact`."""
     if "*" in pattern:
         pieces = pattern.split("*")
         return any(fits(pieces, name) for name in spellings)
-    return pattern in spellings or pattern in servers
+    return pattern in spellings or pattern in exact
 
 
 class NameIndex:
     """Finds the tools, by position, that a pattern matches."""
 
     def __init__(self, tools: Iterable[tuple[Iterable[str], Iterable[str]]]) -> None:
-        """Takes each tool's spellings and its `mcp__<server>` forms."""
+        """Takes each tool's spellings and those that no wildcard is tried on."""
         self._by_name: defaultdict[str, list[int]] = defaultdict(list)
-        self._by_server: defaultdict[str, list[int]] = defaultdict(list)
-        for position, (spellings, servers) in enumerate(tools):
+        self._by_exact: defaultdict[str, list[int]] = defaultdict(list)
+        for position, (spellings, exact) in enumerate(tools):
             for name in spellings:
                 self._by_name[name].append(position)
-            for server in servers:
-                self._by_server[server].append(position)
+            for name in exact:
+                self._by_exact[name].append(position)
         self._names = sorted(self._by_name)
         self._all_text = "\n".join(self._names)
 
     def find(self, pattern: str) -> tuple[list[int], int]:
-        """The positions, with repeats, and the number of steps that it took to find them."""
+        """The positions, with repeats, and the work that it took, in steps of about 0.1 µs."""
         if "*" not in pattern:
-            return self._by_name.get(pattern, []) + self._by_server.get(pattern, []), 0
+            return self._by_name.get(pattern, []) + self._by_exact.get(pattern, []), 0
         pieces = re.split(r"\*+", pattern)
         first = bisect_left(self._names, pieces[0])
         names = self._names[first : bisect_left(self._names, pieces[0] + _LAST_CHARACTER, first)]
         steps = 0
         if pieces[1:] != [""]:
             longest = max(pieces[1:], key=len)
-            names = [n for n in names if longest in n] if longest in self._all_text else []
-            steps = len(names) * len(pieces)
+            steps = len(self._all_text) // _CHARACTERS_A_STEP
+            if longest not in self._all_text:
+                return [], steps
+            steps += len(names) + steps * len(names) // max(len(self._names), 1)
+            names = [name for name in names if longest in name]
+            steps += len(names) * (5 + len(pieces))
             names = [name for name in names if fits(pieces, name)]
-        return [position for name in names for position in self._by_name[name]], steps
+        positions = [position for name in names for position in self._by_name[name]]
+        return positions, steps + 3 * len(positions)

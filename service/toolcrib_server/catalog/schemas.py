@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from toolcrib_server.catalog.limits import KIB
+from toolcrib_server.catalog.references import local_reference, target_of
 from toolcrib_server.catalog.text import to_json
 
 Json = dict[str, Any]
 
 _MAX_BYTES = 256 * KIB
 _MAX_LEVELS = 64
+_MAX_FLATTENED_LEVELS = 12
 _ANTHROPIC_PROPERTY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 # The keywords whose values are schemas. The others, `default` among them, hold plain data.
@@ -27,6 +29,10 @@ _SCHEMAS = {
     "then",
     "else",
 }
+_BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
+# Draft 3 has a boolean `required`, and some serializers write null, or [] for an empty object.
+_KINDS = {"required": list, "description": str, "properties": dict, "$defs": dict, "$schema": str}
+_MAX_MOVED = 8
 _NOT_AT_ROOT = {"anyOf", "oneOf", "allOf", "$ref", "enum", "const", "not"}
 
 
@@ -66,7 +72,9 @@ def repaired_schema(text: str) -> Json:
     schema["properties"] = properties
     if required:
         schema["required"] = required
-    _modernize(schema)
+    if "/draft-04/" in str(schema.get("$schema")):
+        del schema["$schema"]  # it would deny the forms that the schema is about to get
+    _mend_references(_modernized(schema), schema, root)
     return schema
 
 
@@ -84,8 +92,8 @@ def _levels(value: Any) -> int:
 
 def _flattened(schema: Json, root: Json, followed: set[str], level: int) -> tuple[Json, list[str]]:
     """The properties of a schema and of all its branches, and those that are always required."""
-    if level > _MAX_LEVELS:
-        raise Unusable(f"is nested more than {_MAX_LEVELS} levels deep")
+    if level > _MAX_FLATTENED_LEVELS:
+        raise Unusable(f"has more than {_MAX_FLATTENED_LEVELS} levels of branches at its root")
     own = schema.get("properties")
     properties = dict(own) if isinstance(own, dict) else {}
     required = [name for name in _listed(schema, "required") if isinstance(name, str)]
@@ -104,13 +112,9 @@ def _flattened(schema: Json, root: Json, followed: set[str], level: int) -> tupl
 
 def _branches(schema: Json, root: Json, followed: set[str]) -> Iterator[tuple[str, list[Json]]]:
     """Groups of schemas that all apply ("allOf") or of which one does ("anyOf")."""
-    reference = schema.get("$ref")
-    if isinstance(reference, str) and reference.startswith("#/") and reference not in followed:
+    if (reference := local_reference(schema)) and reference not in followed:
         followed.add(reference)
-        target: Any = root
-        for step in reference.split("/")[1:]:
-            target = target.get(step) if isinstance(target, dict) else None
-        if isinstance(target, dict):
+        if isinstance(target := target_of(reference, root), dict):
             yield "allOf", [target]
     for keyword in ("allOf", "anyOf", "oneOf"):
         if branches := [each for each in _listed(schema, keyword) if isinstance(each, dict)]:
@@ -118,13 +122,15 @@ def _branches(schema: Json, root: Json, followed: set[str]) -> Iterator[tuple[st
 
 
 def _merged(branches: list[Json], keyword: str) -> Iterator[tuple[str, Any]]:
-    variants: dict[str, dict[str, Any]] = {}
+    variants: dict[str, list[Any]] = {}
     for properties in branches:
         for name, schema in properties.items():
-            variants.setdefault(name, {})[to_json(schema)] = schema
-    for name, distinct in variants.items():
-        schemas = list(distinct.values())
-        yield name, schemas[0] if len(schemas) == 1 else {keyword: schemas}
+            variants.setdefault(name, []).append(schema)
+    for name, schemas in variants.items():
+        distinct = (
+            list({to_json(each): each for each in schemas}.values()) if schemas[1:] else schemas
+        )
+        yield name, {keyword: distinct} if distinct[1:] else distinct[0]
 
 
 def _listed(schema: Json, keyword: str) -> list[Any]:
@@ -132,18 +138,47 @@ def _listed(schema: Json, keyword: str) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def _modernize(schema: Any) -> None:
-    """Gives a schema, and each one inside it, the forms that the APIs accept."""
-    if not isinstance(schema, dict):
-        return
-    _modernize_array(schema)
-    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
-            schema[exclusive] = schema.pop(bound)
-    if not isinstance(schema.get("required", []), list):  # draft 3 put a boolean on the property
-        del schema["required"]
-    for inner in _subschemas(schema):
-        _modernize(inner)
+def _modernized(schema: Json) -> list[Json]:
+    """Gives a schema and all inside it the forms that APIs accept. Returns those with a $ref."""
+    parts = [schema]
+    for part in parts:
+        _drop_malformed(part)
+        _modernize_array(part)
+        for exclusive, bound in _BOUNDS.items():
+            if isinstance(part.get(exclusive), bool) and part.pop(exclusive) and bound in part:
+                part[exclusive] = part.pop(bound)
+        parts += [inner for inner in _subschemas(part) if isinstance(inner, dict)]
+    return [part for part in parts if "$ref" in part]
+
+
+def _drop_malformed(schema: Json) -> None:
+    for keyword in schema.keys() & _KINDS.keys():
+        if not isinstance(schema[keyword], _KINDS[keyword]):
+            del schema[keyword]
+    if "required" in schema:
+        schema["required"] = [name for name in schema["required"] if isinstance(name, str)]
+    for name, inner in schema.get("properties", {}).items():
+        if not isinstance(inner, dict | bool):
+            schema["properties"][name] = {}
+
+
+def _mend_references(referrers: list[Json], schema: Json, original: Json) -> None:
+    """APIs reject a $ref that leads nowhere. What flattening took from under one moves to $defs."""
+    moved: dict[str, str] = {}
+    for referrer in referrers:
+        reference = local_reference(referrer)
+        if reference is None or target_of(reference, schema) is not None:
+            continue
+        target = target_of(reference, original)
+        if reference not in moved and isinstance(target, dict) and len(moved) < _MAX_MOVED:
+            name = f"moved_{len(moved)}"
+            moved[reference] = f"#/$defs/{name}"
+            referrers += _modernized(target)
+            schema["$defs"] = schema.get("$defs", {}) | {name: target}
+        if reference in moved:
+            referrer["$ref"] = moved[reference]
+        else:
+            del referrer["$ref"]
 
 
 def _subschemas(schema: Json) -> Iterator[Any]:

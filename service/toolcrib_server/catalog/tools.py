@@ -1,11 +1,13 @@
 """Tools and toolsets, checked and prepared once, then shared by every session that has them."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_server.catalog import limits, names, schemas
+from toolcrib_server.catalog.patterns import matches
 from toolcrib_server.catalog.profiles import Profile, profile_named
 from toolcrib_server.catalog.refusal import invalid
 from toolcrib_server.catalog.text import estimate_tokens, quoted, to_json
@@ -28,8 +30,9 @@ class Tool:
     mcp_server: str
     # What a pattern can match: the source's spelling, the cleaned one, and the final name.
     spellings: tuple[str, ...]
-    # What a whole-server pattern can match.
-    server_spellings: tuple[str, ...]
+    # What only a pattern with no * can match: its server's names, the name that it would have in
+    # a collision, and the one that a provider's definition declares.
+    exact_spellings: tuple[str, ...]
     description: str
     search_hint: str
     # The server's flag and the tool's together. None when neither is set.
@@ -44,9 +47,25 @@ class Tool:
     summary: bytes
     schema_json: str = _EMPTY_SCHEMA
     provider_json: str = ""
+    # The name in provider_json, which some kinds of definition do not have.
+    provider_name: str = ""
     # Why every API, or Anthropic's alone, would reject it. Empty when they would not.
     flaw: str = ""
     anthropic_flaw: str = ""
+
+    @property
+    def declared_name(self) -> str:
+        return self.provider_name if self.provider_json else self.name
+
+    def matches(self, pattern: str) -> bool:
+        return matches(pattern, self.spellings, self.exact_spellings)
+
+    def may_be_granted_by(self, pattern: str) -> bool:
+        """A shortened name can look like another server's, whose wildcards must not grant it."""
+        start, wildcard, _ = pattern.partition("*")
+        real_names = self.spellings[1:]
+        is_suffixed = self.mcp_server and self.name in self.exact_spellings
+        return not (wildcard and is_suffixed) or any(n.startswith(start) for n in real_names)
 
     def renamed(self, name: str) -> "Tool":
         summary = pb.ToolDecision.FromString(self.summary)
@@ -74,7 +93,7 @@ class Toolset:
         texts = (
             t.description + t.schema_json + t.search_hint + t.provider_json for t in self.tools
         )
-        return sum(map(str.__sizeof__, texts)) + 900 * len(self.tools) + len(self.description)
+        return sum(map(str.__sizeof__, texts)) + 1050 * len(self.tools) + len(self.description)
 
 
 def toolset_key(header: pb.Toolset) -> Hashable:
@@ -92,16 +111,12 @@ def build_toolset(header: pb.Toolset, body: pb.Toolset) -> Toolset:
         raise invalid("profile: a profile describes built-in tools; leave it or mcp_server empty")
     profile = profile_named(header.profile)
 
-    tools, warnings = [], []
+    tools: list[Tool] = []
+    warnings: list[pb.Warning] = []
     for index, sent in enumerate(body.tools or [pb.Tool(name=name) for name in profile.tools]):
         _check_name(f"tools[{index}].name", header.mcp_server, sent.name)
         tools.append(tool := build_tool(profile.filled_in(sent), header, profile))
-        if len(sent.description) > _MAX_DESCRIPTION and not tool.mcp_server + tool.provider_json:
-            message = (
-                f"The description of {tool.name} was cut to {_MAX_DESCRIPTION} characters. "
-                "Shorten it, or send the whole definition as api_json."
-            )
-            warnings.append(pb.Warning(code="DESCRIPTION_CUT", message=message, subject=tool.name))
+        warnings += _warnings(sent, tool)
     description = body.description[:_MAX_DESCRIPTION]
     return Toolset(toolset_key(header), header.mcp_server, description, (*tools,), (*warnings,))
 
@@ -114,6 +129,7 @@ def build_tool(sent: pb.Tool, header: pb.Toolset, profile: Profile) -> Tool:
     tokens = estimate_tokens(
         definition.get("provider_json") or name + description + definition.get("schema_json", "")
     )
+    other_name = definition.get("provider_name") or names.suffixed(server, sent.name)
     traits = _traits(sent)
     flags = {_flag(sent, "always_load"), _flag(header, "always_load")} - {None}
     return Tool(
@@ -121,7 +137,7 @@ def build_tool(sent: pb.Tool, header: pb.Toolset, profile: Profile) -> Tool:
         source_name=sent.name,
         mcp_server=server,
         spellings=_spellings(server, sent.name, name),
-        server_spellings=server_spellings(server),
+        exact_spellings=(*server_spellings(server), other_name),
         description=description,
         search_hint=sent.search_hint[:_MAX_DESCRIPTION],
         always_load=all(flags) if flags else None,
@@ -141,6 +157,7 @@ def build_tool(sent: pb.Tool, header: pb.Toolset, profile: Profile) -> Tool:
     )
 
 
+@lru_cache(maxsize=1024)
 def server_spellings(server: str) -> tuple[str, ...]:
     forms = dict.fromkeys([server, names.clean(server)] if server else [])
     return tuple(names.MCP_PREFIX + form for form in forms)
@@ -149,6 +166,21 @@ def server_spellings(server: str) -> tuple[str, ...]:
 def _spellings(server: str, source_name: str, name: str) -> tuple[str, ...]:
     spelled = names.spelled(server, source_name)
     return tuple(dict.fromkeys([name, spelled, names.clean(spelled)]))
+
+
+def _warnings(sent: pb.Tool, tool: Tool) -> Iterator[pb.Warning]:
+    if len(sent.description) > _MAX_DESCRIPTION and not (tool.mcp_server or tool.provider_json):
+        message = (
+            f"The description of {tool.name} was cut to {_MAX_DESCRIPTION} characters. "
+            "Shorten it, or send the whole definition as api_json."
+        )
+        yield pb.Warning(code="DESCRIPTION_CUT", message=message, subject=tool.name)
+    if tool.provider_name not in ("", tool.name):
+        message = (
+            f"The model will call {tool.name} by the name in its api_json, "
+            f"{quoted(tool.provider_name, 64)}. Give the tool that name, or its calls are unknown."
+        )
+        yield pb.Warning(code="NAME_DIFFERS", message=message, subject=tool.name)
 
 
 def _check_name(field: str, server: str, name: str) -> None:
@@ -167,7 +199,8 @@ def _definition(sent: pb.Tool, server: str) -> dict[str, str]:
     provider_defined = bool(sent.api_json) and not server
     try:
         if provider_defined:
-            return {"provider_json": to_json(schemas.parse_object(sent.api_json))}
+            given = schemas.parse_object(sent.api_json)
+            return {"provider_json": to_json(given), "provider_name": str(given.get("name", ""))}
         schema = schemas.repaired_schema(sent.input_schema_json)
     except schemas.Unusable as flaw:
         return {"flaw": f"its {'api_json' if provider_defined else 'input schema'} {flaw}"}

@@ -25,12 +25,12 @@ def check_call(
         return pb.CheckToolCallResponse(verdict=pb.VERDICT_DENY, reason=reason)
     decision = resolution.decision_message(name, conversation)
     if decision.state == HIDDEN:
-        reason = f"{name} is not available in this session: {decision.detail}."
+        reason = f"{name} is not available in this session."
         return pb.CheckToolCallResponse(verdict=pb.VERDICT_DENY, reason=reason, tool=decision)
 
     tool = resolution.tool(name)
-    deny = setup.deny.matching(tool.spellings, tool.server_spellings)
-    ask = setup.ask.matching(tool.spellings, tool.server_spellings)
+    deny = setup.deny.matching(tool.spellings, tool.exact_spellings)
+    ask = setup.ask.matching(tool.spellings, tool.exact_spellings)
     allow = _allow_rules(tool, setup)
     verdict, reason = _verdict(tool, deny, ask, allow, applies_input_rules)
     reply = pb.CheckToolCallResponse(verdict=verdict, reason=reason, tool=decision)
@@ -61,15 +61,17 @@ def _first(rules: _Rules, *, on_input: bool) -> str | None:
 
 
 def _allow_rules(tool: Tool, setup: Setup) -> _Rules:
-    """An allow rule must not reach a second tool or server through a cleaned name they share."""
+    """An allow rule must not reach a second tool or server through a name that they share."""
     if not setup.allow.rules:
         return []
-    servers = tool.server_spellings
-    if len(servers) > 1 and any(
-        toolset.mcp_server != tool.mcp_server
-        and names.clean(toolset.mcp_server) == names.clean(tool.mcp_server)
+    exact = [name for name in tool.exact_spellings if name not in setup.inventory.position_of]
+    cleaned_server = names.clean(tool.mcp_server)
+    if cleaned_server != tool.mcp_server and any(
+        toolset.mcp_server != tool.mcp_server and names.clean(toolset.mcp_server) == cleaned_server
         for toolset in setup.inventory.toolsets
     ):
-        servers = servers[:1]
-    spellings = tool.name, names.spelled(tool.mcp_server, tool.source_name)
-    return setup.allow.matching(spellings, servers)
+        exact = [name for name in exact if name != names.MCP_PREFIX + cleaned_server]
+    rules = setup.allow.matching(
+        (tool.name, names.spelled(tool.mcp_server, tool.source_name)), exact
+    )
+    return [rule for rule in rules if tool.may_be_granted_by(rule.pattern)]

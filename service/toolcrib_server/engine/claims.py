@@ -1,5 +1,6 @@
 """Which policy items reach which of a session's tools."""
 
+import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
@@ -8,11 +9,12 @@ from toolcrib_server.catalog import limits
 from toolcrib_server.catalog.matcher import Matcher, Tools
 from toolcrib_server.catalog.text import quoted
 from toolcrib_server.catalog.tools import Tool
-from toolcrib_server.engine.sessions import Conversation
 from toolcrib_server.engine.setups import Setup
 from toolcrib_server.policy.conditions import Condition, compiled, session_facts
 from toolcrib_server.policy.items import Hook, ListEntry, PolicyView
 from toolcrib_server.policy.scopes import EVERYONE
+
+_HOOKS = "the policy's hooks, for this session"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -38,12 +40,6 @@ class Claim:
         scope = self.item.scope
         return bool(scope.labels or scope.rollout < EVERYONE or self.condition)
 
-    def admits(self, conversation: Conversation) -> bool:
-        scope = self.item.scope
-        return (not scope.labels or scope.admits_labels(conversation.labels)) and scope.admits_id(
-            self.item.identity, conversation.id
-        )
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Plan:
@@ -62,7 +58,18 @@ class Plan:
         return 1000 * len(self.claims) + 8 * sum(groups.values()) + 200 * len(self.near_misses)
 
 
-Narrow = Callable[[Claim, Setup, Mapping[str, str]], Claim]
+class Stopwatch:
+    """Bounds the processor time of one request's conditions, which their number alone cannot."""
+
+    _started: float | None = None
+
+    def check(self) -> None:
+        now = time.thread_time()
+        self._started = self._started or now
+        limits.CONDITION_TIME.check(_HOOKS, int(1000 * (now - self._started)))
+
+
+Narrow = Callable[[Claim, Setup, Mapping[str, str], Stopwatch], Claim]
 
 
 def build_plan(setup: Setup, view: PolicyView, narrow: Narrow) -> Plan:
@@ -74,39 +81,43 @@ def build_plan(setup: Setup, view: PolicyView, narrow: Narrow) -> Plan:
             groups = tuple(filter(None, map(matcher.find, item.patterns)))
             condition = compiled(item.when) if isinstance(item, Hook) and item.when else None
             if groups:
-                claims.append(Claim(item, groups, item.identity, condition))
+                # A pinned session can meet one name twice: as it was, and as today's hide.
+                claims.append(Claim(item, groups, (item.action, item.identity), condition))
 
     runs = 0
     for claim in claims:
         if claim.condition:
             runs += len(claim.tools) if claim.condition.reads_tool else 1
-            limits.CONDITION_RUNS.check("the policy's hooks, for this session", runs)
+            limits.CONDITION_RUNS.check(_HOOKS, runs)
 
+    watch = Stopwatch()
     claims = [
-        narrow(c, setup, {}) if c.condition and not c.condition.reads_labels else c for c in claims
+        narrow(c, setup, {}, watch) if c.condition and not c.condition.reads_labels else c
+        for c in claims
     ]
     varying = tuple(claim for claim in claims if claim.varies)
     return Plan(setup, tuple(claims), varying, tuple(matcher.near_misses()))
 
 
-def with_condition_run(claim: Claim, setup: Setup, labels: Mapping[str, str]) -> Claim:
+def with_condition_run(
+    claim: Claim, setup: Setup, labels: Mapping[str, str], watch: Stopwatch
+) -> Claim:
     """The claim on just those tools for which its `when` holds. A hide that fails still hides."""
     assert claim.condition and isinstance(claim.item, Hook)
     facts = session_facts(setup.shape, labels)
-    hides = claim.item.effect == "hide"
-    if claim.condition.reads_tool:
-        results = {tool: claim.condition.test(tool, facts) for tool in claim.tools}
-        kept = tuple(t for t, result in results.items() if result is True or (result and hides))
-        groups: tuple[Tools, ...] = (kept,)
-        outcome: Hashable = frozenset(kept)
-        error = min((result for result in results.values() if isinstance(result, str)), default="")
-    else:
-        result = claim.condition.test(claim.groups[0][0], facts)
-        outcome = bool(result is True or (result and hides))
-        groups = claim.groups if outcome else ()
-        error = result if isinstance(result, str) else ""
+    tried = claim.tools if claim.condition.reads_tool else claim.groups[0][:1]
+    results = {}
+    for tool in tried:
+        watch.check()
+        results[tool] = claim.condition.test(tool, facts)
+    on_failure = claim.item.effect == "hide"
+    kept = tuple(
+        t for t, result in results.items() if (on_failure if result.error else result.holds)
+    )
+    groups = (kept,) if claim.condition.reads_tool or not kept else claim.groups
+    error = max(result.error for result in results.values())
     warning = _failure_warning(claim.item, error) if error else None
-    return Claim(claim.item, groups, (claim.key, outcome, error), warning=warning)
+    return Claim(claim.item, groups, (claim.key, frozenset(kept), error), warning=warning)
 
 
 def _failure_warning(hook: Hook, error: str) -> pb.Warning:

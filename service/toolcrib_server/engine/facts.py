@@ -34,7 +34,7 @@ class Facts:
 def gather_facts(setup: Setup, claims: Sequence[Claim]) -> Facts:
     def marked(*actions: str) -> dict[Tool, Decision]:
         chosen = (
-            (claim, Decision(*_OUTCOMES[claim.item.action], str(claim.item)))
+            (claim, Decision(*_OUTCOMES[claim.item.action], str(claim.item), claim.item))
             for claim in claims
             if claim.item.action in actions
         )

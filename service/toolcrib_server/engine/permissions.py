@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_server.catalog import limits
-from toolcrib_server.catalog.patterns import matches, split_rule
+from toolcrib_server.catalog.patterns import fault_in, matches, split_rule
 from toolcrib_server.catalog.text import quoted
 
 
@@ -29,16 +29,18 @@ class RuleList:
             limits.LONG_TEXT.check(f"{field}[{order}]", len(text))
             rule = PermissionRule(order, text, *split_rule(text))
             limits.NAME.check(f"{field}[{order}], in the tool's name", len(rule.pattern))
-            if not rule.pattern or rule.pattern.count("(") != rule.pattern.count(")"):
-                message = f"{field} has {quoted(text)}. Write a rule as Tool or Tool(specifier)."
-                self.warnings.append(pb.Warning(code="UNREADABLE_RULE", message=message))
+            is_unclosed = rule.on_input and not text.rstrip().endswith(")")
+            if fault := "lacks a closing bracket" if is_unclosed else fault_in(rule.pattern):
+                message = f"In {field}, {quoted(text)} {fault}."
+                warning = pb.Warning(code="UNREADABLE_RULE", message=message, subject=rule.pattern)
+                self.warnings.append(warning)
             self.rules.append(rule)
             self._by_pattern[rule.pattern].append(rule)
         self._wildcards = [pattern for pattern in self._by_pattern if "*" in pattern]
 
-    def matching(self, spellings: Sequence[str], servers: Sequence[str]) -> list[PermissionRule]:
+    def matching(self, spellings: Sequence[str], exact: Sequence[str]) -> list[PermissionRule]:
         """The rules for one tool, in their order."""
-        patterns = {name for name in (*spellings, *servers) if name in self._by_pattern}
+        patterns = {name for name in (*spellings, *exact) if name in self._by_pattern}
         patterns.update(pattern for pattern in self._wildcards if matches(pattern, spellings, ()))
         found = [rule for pattern in patterns for rule in self._by_pattern[pattern]]
         return sorted(found, key=lambda rule: rule.order)

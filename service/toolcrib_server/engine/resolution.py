@@ -102,8 +102,7 @@ def _warnings(
     yield from inventory.warnings
     yield from (claim.warning for claim in claims if claim.warning)
     for pattern, tool in dict((*plan.setup.near_misses, *plan.near_misses)).items():
-        if decisions[inventory.position_of[tool.name]].state != HIDDEN:
-            yield case_warning(pattern, tool)
+        yield case_warning(pattern, tool)
     for position in inventory.by_name:
         if decisions[position].rule == pb.RULE_UNUSABLE:
             name = inventory.tools[position].name

@@ -16,7 +16,7 @@ from toolcrib_server.catalog.inventory import Inventory, build_inventory
 from toolcrib_server.catalog.limits import MIB
 from toolcrib_server.catalog.refusal import Refusal
 from toolcrib_server.catalog.tools import Toolset, build_toolset, count_tools, toolset_key
-from toolcrib_server.engine.claims import Claim, Plan, build_plan, with_condition_run
+from toolcrib_server.engine.claims import Claim, Plan, Stopwatch, build_plan, with_condition_run
 from toolcrib_server.engine.resolution import Resolution, resolve
 from toolcrib_server.engine.sessions import Conversation, take_bodies
 from toolcrib_server.engine.setups import Setup, build_setup, check_shape
@@ -71,20 +71,23 @@ class Resolver:
 
     def _applying(self, plan: Plan, conversation: Conversation) -> dict[Claim, Claim]:
         """Each varying claim that admits the conversation, and what its `when` leaves of it."""
+        watch = Stopwatch()
         return {
-            claim: self._narrowed(claim, plan.setup, conversation.labels)
+            claim: self._narrowed(claim, plan.setup, conversation.labels, watch)
             if claim.condition
             else claim
             for claim in plan.varying
-            if claim.admits(conversation)
+            if conversation.is_in_scope_of(claim.item)
         }
 
-    def _narrowed(self, claim: Claim, setup: Setup, labels: Mapping[str, str]) -> Claim:
+    def _narrowed(
+        self, claim: Claim, setup: Setup, labels: Mapping[str, str], watch: Stopwatch
+    ) -> Claim:
         """Keyed by the hook itself, so that an edit of another item runs no condition again."""
         key = setup, claim.item, *labels.items()
         if narrowed := self.conditions.get(key):
             return narrowed
-        narrowed = with_condition_run(claim, setup, labels)
+        narrowed = with_condition_run(claim, setup, labels, watch)
         size = 700 * len(key) + 60 * sum(map(len, narrowed.groups))
         return self.conditions.put(key, narrowed, size)
 
@@ -116,6 +119,8 @@ class Resolver:
         # Digests must not add up to more than the client could send again in one message.
         size = sum(len(bodies[header.digest]) for header in shape.toolsets)
         limits.MESSAGE.check("session.toolsets", size)
+        parts = sum(sum(map(bodies[each.digest].count, b"{[")) for each in shape.toolsets)
+        limits.SCHEMA_PARTS.check("session.toolsets", parts)
         parsed = [pb.Toolset.FromString(bodies[header.digest]) for header in shape.toolsets]
         limits.TOOLS.check("session.toolsets", sum(map(count_tools, shape.toolsets, parsed)))
         inventory = build_inventory(

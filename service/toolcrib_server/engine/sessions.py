@@ -7,6 +7,7 @@ from typing import NamedTuple
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_server.catalog import limits
 from toolcrib_server.engine.switches import KNOWN_VARIABLES
+from toolcrib_server.policy.items import Hook, ListEntry
 from toolcrib_server.policy.reading import without_nul
 
 _OWN_FIELDS = ("id", "labels", "fetched_tools", "retained_tools", "pinned_revision")
@@ -27,6 +28,12 @@ class Conversation(NamedTuple):
 
     def has(self, name: str) -> bool:
         return name in self.fetched_tools or name in self.retained_tools
+
+    def is_in_scope_of(self, item: Hook | ListEntry) -> bool:
+        """As far as labels and rollouts go. The rest of a scope is about the shape."""
+        scope = item.scope
+        has_labels = not scope.labels or scope.admits_labels(self.labels)
+        return has_labels and scope.admits_id(item.identity, self.id)
 
 
 def take_conversation(session: pb.Session) -> Conversation:

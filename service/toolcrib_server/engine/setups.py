@@ -81,6 +81,11 @@ def build_setup(serialized: bytes, inventory: Inventory) -> Setup:
         RuleList(f"session.settings.permissions.{name}", getattr(shape.settings.permissions, name))
         for name in ("allow", "ask", "deny")
     )
+    granted, disallowed = (
+        RuleList(f"session.subagent.{name}", getattr(shape.subagent, name))
+        for name in ("tools", "disallowed_tools")
+    )
+    lists = allow, ask, deny, granted, disallowed
     for rule in (*allow.rules, *ask.rules, *deny.rules):
         matcher.find(rule.pattern)  # so that one in the wrong case is noticed
 
@@ -102,7 +107,7 @@ def build_setup(serialized: bytes, inventory: Inventory) -> Setup:
         hidden_by_client=_marked(matcher, (o for o in overrides if o[1].state == HIDDEN)),
         overridden_by_client=_marked(matcher, (o for o in overrides if o[1].state != HIDDEN)),
         denied=_marked(matcher, denials),
-        outside_subagent=_outside_subagent(shape.subagent, inventory, matcher),
+        outside_subagent=_outside_subagent(granted, disallowed, inventory, matcher),
         api=shape.model.api,
         native_deferral=shape.model.api in _NATIVE_APIS and not shape.model.emulate_deferral,
         context_window=shape.model.context_window or DEFAULT_CONTEXT_WINDOW,
@@ -112,7 +117,7 @@ def build_setup(serialized: bytes, inventory: Inventory) -> Setup:
             for name, toolset in _servers(shape, pb.SERVER_STATUS_FAILED).items()
         ),
         near_misses=tuple(matcher.near_misses()),
-        warnings=(*switches.warnings, *allow.warnings, *ask.warnings, *deny.warnings),
+        warnings=(*switches.warnings, *(warning for each in lists for warning in each.warnings)),
     )
 
 
@@ -133,20 +138,19 @@ def _override(index: int, override: pb.Override) -> tuple[str, Decision]:
 
 
 def _outside_subagent(
-    subagent: pb.Subagent, inventory: Inventory, matcher: Matcher
+    granted: RuleList, disallowed: RuleList, inventory: Inventory, matcher: Matcher
 ) -> dict[Tool, Decision]:
     """Here a rule with a specifier stands for its whole tool, as in the reference."""
-    outside = {}
-    if subagent.tools:
-        left_out = Decision(HIDDEN, pb.RULE_SUBAGENT, "not among the subagent's tools")
-        listed = RuleList("session.subagent.tools", subagent.tools).rules
-        inside = _marked(matcher, ((rule.pattern, left_out) for rule in listed))
-        outside = {tool: left_out for tool in inventory.tools if tool not in inside}
-    disallowed = (
+    left_out = set(inventory.tools if granted.rules else ())
+    for pattern in {rule.pattern for rule in granted.rules}:
+        matched = left_out.intersection(matcher.find(pattern))
+        left_out -= {tool for tool in matched if tool.may_be_granted_by(pattern)}
+    not_listed = Decision(HIDDEN, pb.RULE_SUBAGENT, "not among the subagent's tools")
+    refusals = (
         (rule.pattern, Decision(HIDDEN, pb.RULE_SUBAGENT, f"the subagent disallows {rule.text}"))
-        for rule in RuleList("session.subagent.disallowed_tools", subagent.disallowed_tools).rules
+        for rule in disallowed.rules
     )
-    return outside | _marked(matcher, disallowed)
+    return dict.fromkeys(left_out, not_listed) | _marked(matcher, refusals)
 
 
 def _servers(shape: pb.Session, status: pb.ServerStatus.ValueType) -> dict[str, pb.Toolset]:

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from itertools import islice, product
 
@@ -14,7 +14,7 @@ from toolcrib_server.catalog.profiles import profile_names
 from toolcrib_server.catalog.refusal import Refusal
 from toolcrib_server.catalog.service_tools import SERVICE_TOOLS
 from toolcrib_server.catalog.text import command_line, did_you_mean
-from toolcrib_server.catalog.tools import Tool, Toolset, build_toolset
+from toolcrib_server.catalog.tools import Tool, Toolset, build_toolset, server_spellings
 from toolcrib_server.engine.decisions import DEFERRED, HIDDEN, LOADED, Decision, state_name
 from toolcrib_server.engine.facts import gather_facts
 from toolcrib_server.engine.resolver import Resolver
@@ -22,6 +22,7 @@ from toolcrib_server.engine.rules import decide
 from toolcrib_server.engine.sessions import Conversation
 from toolcrib_server.engine.setups import Setup, build_setup
 from toolcrib_server.policy.changes import Change
+from toolcrib_server.policy.conditions import unguarded_labels
 from toolcrib_server.policy.items import Alias, Hook, Item, ListEntry, Policy, PolicyView
 
 _SECONDS = 0.4
@@ -30,13 +31,19 @@ _MAX_TRIAL_SESSIONS = 8
 
 
 def cautions(
-    resolver: Resolver, recent: Sequence[Setup], draft: Policy, changes: Sequence[Change]
+    resolver: Resolver,
+    recent: Sequence[Setup],
+    draft: Policy,
+    changes: Sequence[Change],
+    moved: Set[tuple[str, int]],
 ) -> list[pb.Warning]:
+    """`moved` has each tool that the replay saw change, with its new state."""
     warnings = [
         _warning("UNHIDES", f"Tools that the {c.before} hid may be visible again.", c.identity)
         for c in changes
         if c.unhides
     ]
+    warnings += [warning for change in changes for warning in _unguarded(change.after)]
     written = [(c.after, pattern) for c in changes if c.after for pattern in c.after.patterns]
     if not written:
         return warnings
@@ -54,10 +61,19 @@ def cautions(
             warnings.append(_no_match(item, pattern, known))
         elif isinstance(item, Hook) and item.effect == "hide":
             warnings += islice(_missed_twins(item, tools, known, draft), _MAX_TWINS)
-        elif not isinstance(item, Alias):
+        elif not isinstance(item, Alias) and moved.isdisjoint((t.name, _aim(item)) for t in tools):
             with suppress(Refusal):  # a draft that is over a limit gets a warning of its own
                 warnings += _shadowed(resolver, item, tools, draft)
     return warnings
+
+
+def _unguarded(item: Item | None) -> Iterator[pb.Warning]:
+    for label in unguarded_labels(item.when)[:1] if isinstance(item, Hook) else ():
+        message = (
+            f"The condition of the {item} can fail on a session that lacks the label {label}. "
+            f'Test first: "{label}" in session.labels'
+        )
+        yield _warning("UNGUARDED_LABEL", message, label)
 
 
 def _known_tools(recent: Sequence[Setup]) -> Inventory:
@@ -73,7 +89,11 @@ def _known_tools(recent: Sequence[Setup]) -> Inventory:
 
 
 def _no_match(item: Item, pattern: str, known: Inventory) -> pb.Warning:
-    candidates = {name for tool in known.tools for name in (tool.name, *tool.server_spellings[-1:])}
+    candidates = {
+        name
+        for tool in known.tools
+        for name in (tool.name, *server_spellings(tool.mcp_server)[-1:])
+    }
     message = f"{pattern} in the {item} matches no tool that clients have lately sent."
     return _warning("NO_MATCH", message + did_you_mean(pattern, candidates), pattern)
 
@@ -87,7 +107,14 @@ def _missed_twins(
         if tool.mcp_server:
             by_source_name[tool.source_name].append(tool)
     matcher = Matcher(known)
-    patterns = {p for other in draft.hooks if other.effect == "hide" for p in other.patterns}
+    patterns = {
+        pattern
+        for other in draft.hooks
+        if other.effect == "hide"
+        and other.scope.covers(hook.scope)
+        and other.when in ("", hook.when)
+        for pattern in other.patterns
+    }
     covered = {tool for pattern in patterns for tool in matcher.find(pattern)}
     for position in known.by_name:
         twin = known.tools[position]
@@ -95,7 +122,9 @@ def _missed_twins(
         # A wide hide shares names like `search` with any server, so the description must agree.
         alike = [t for t in originals if len(hidden) == 1 or t.description == twin.description]
         if alike and twin not in covered:
-            command = command_line("hide", f"{names.MCP_PREFIX}*__{twin.source_name}")
+            command = command_line(
+                "hide", f"{names.MCP_PREFIX}*__{twin.source_name}", *hook.scope.flags
+            )
             message = (
                 f"The {hook} hides {alike[0].name} but not {twin.name}. "
                 f"To hide it on every server, run: {command}"
@@ -118,7 +147,7 @@ def _shadowed(
         plan = resolver.plan(setup, PolicyView(draft, draft))
         facts = gather_facts(setup, resolver.claims(plan, conversation))
         earlier = {tool: decide(tool, facts) for tool in tools}
-        if not all(_defeats(tool, earlier[tool], item, draft) for tool in tools):
+        if not all(_defeats(tool, earlier[tool], item) for tool in tools):
             return
     tool = min(earlier, key=lambda each: each.name)
     state = state_name(earlier[tool].state)
@@ -129,18 +158,23 @@ def _shadowed(
     yield _warning("SHADOWED", message, tool.name)
 
 
-def _defeats(tool: Tool, decision: Decision, item: Hook | ListEntry, draft: Policy) -> bool:
-    """Whether the decision comes before the item's turn, and goes against it."""
-    defers = item.action in ("defer", "defer list")
-    if decision.state in (HIDDEN, DEFERRED if defers else LOADED):
-        return decision.state == HIDDEN
-    if tool in SERVICE_TOOLS:
+def _aim(item: Hook | ListEntry) -> int:
+    return DEFERRED if item.action in ("defer", "defer list") else LOADED
+
+
+def _defeats(tool: Tool, decision: Decision, item: Hook | ListEntry) -> bool:
+    """Whether the decision comes before the item's turn, goes against it, and always will."""
+    rival = decision.item
+    if isinstance(rival, Hook) and rival.when:
+        return False
+    if decision.state == _aim(item):
+        return False
+    if decision.state == HIDDEN or tool in SERVICE_TOOLS:
         return True
-    if isinstance(item, ListEntry):
-        turn = pb.RULE_DEFER_LIST if defers else pb.RULE_NEVER_DEFER
-        return decision.rule < turn  # the six rules are numbered in their order
-    rival = draft.items.get(decision.detail)
-    return isinstance(rival, Hook) and (rival.priority, rival.name) < (item.priority, item.name)
+    if isinstance(item, Hook):
+        return isinstance(rival, Hook) and (rival.priority, rival.name) < (item.priority, item.name)
+    turn = pb.RULE_DEFER_LIST if item.list_name == "defer" else pb.RULE_NEVER_DEFER
+    return decision.rule < turn  # the six rules are numbered in their order
 
 
 def _warning(code: str, message: str, subject: str) -> pb.Warning:

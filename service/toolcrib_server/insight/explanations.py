@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from toolcrib.v1 import admin_pb2 as admin
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_server.catalog import limits
-from toolcrib_server.catalog.patterns import matches
+from toolcrib_server.catalog.service_tools import SERVICE_TOOLS
 from toolcrib_server.catalog.text import did_you_mean, quoted
 from toolcrib_server.catalog.tools import Tool
 from toolcrib_server.engine import rules
@@ -114,26 +114,38 @@ def explain(
             outcome = admin.STEP_OUTCOME_DECIDES if prevails else admin.STEP_OUTCOME_OVERRULED
             decided = True
         items = (item for item in view.deciding_items() if item.action in step.consults)
-        remarks = _remarks(items, tool, setup, conversation)[:_MAX_ITEMS_A_STEP]
+        remarks = _remarks(items, decision, tool, setup, conversation)[:_MAX_ITEMS_A_STEP]
         finding = f"{state_name(decision.state)}: {decision.detail}" if decision else step.otherwise
         reason = "; ".join([finding, *remarks])
         reply.steps.add(rule=step.rule, title=step.title, outcome=outcome, reason=reason)
     reply.steps.append(_search_step(resolution, reply.tool))
     reply.summary = _summary(resolution, reply.tool)
+    if view.pinned.revision != view.latest.revision:
+        reply.summary += f" The session is pinned at revision {view.pinned.revision}."
     return reply
 
 
 def _remarks(
-    items: Iterable[Hook | ListEntry], tool: Tool, setup: Setup, conversation: Conversation
+    items: Iterable[Hook | ListEntry],
+    decision: Decision | None,
+    tool: Tool,
+    setup: Setup,
+    conversation: Conversation,
 ) -> list[str]:
-    """On the items that match the tool: what kept each from applying, or its rollout bucket."""
-    return [
-        f"the {item} {remark}"
-        for item in items
-        if isinstance(item, Hook) or not tool.mcp_server
-        if any(matches(p, tool.spellings, tool.server_spellings) for p in item.patterns)
-        if (remark := _remark(item, tool, setup, conversation))
-    ]
+    """On the items that match the tool: what kept each from applying, or what let it apply."""
+    remarks = []
+    for item in items:
+        if any(map(tool.matches, item.patterns)) and (
+            isinstance(item, Hook) or not tool.mcp_server
+        ):
+            remark = _remark(item, tool, setup, conversation)
+            if decision and decision.item == item:
+                remarks += [f"it {remark}"] if remark else []
+            elif tool in SERVICE_TOOLS and item.action == "defer":
+                remarks.append(f"the {item} matches, but nothing defers this tool")
+            else:
+                remarks.append(f"the {item} {remark or 'matches too, but comes later'}")
+    return sorted(remarks, key=lambda remark: not remark.startswith("it "))
 
 
 def _remark(item: Hook | ListEntry, tool: Tool, setup: Setup, conversation: Conversation) -> str:
@@ -147,7 +159,7 @@ def _remark(item: Hook | ListEntry, tool: Tool, setup: Setup, conversation: Conv
         remarks.append(f"has rollout {scope.rollout}%, and the session, with {place}, is {side} it")
     if isinstance(item, Hook) and item.when:
         result = compiled(item.when).test(tool, session_facts(setup.shape, conversation.labels))
-        outcome = f"fails ({result})" if isinstance(result, str) else f"is {str(result).lower()}"
+        outcome = f"fails ({result.error})" if result.error else f"is {str(result.holds).lower()}"
         remarks.append(f"has the condition {item.when}, which {outcome}")
     return ", and ".join(remarks)
 

@@ -11,6 +11,7 @@ from toolcrib_server.catalog.refusal import Refusal
 from toolcrib_server.engine.decisions import LOADED
 from toolcrib_server.engine.resolution import Resolution
 from toolcrib_server.engine.sessions import Conversation
+from toolcrib_server.engine.setups import Setup
 from toolcrib_server.insight.cautions import cautions
 from toolcrib_server.insight.replay import Replayer, Sample
 from toolcrib_server.payloads.prompts import shared_prompt
@@ -20,49 +21,68 @@ from toolcrib_server.policy.items import Policy
 _SECONDS = 0.9
 _MAX_STATE_CHANGES = 200
 
+# Each changed tool's name, and its state before and after.
+_States = frozenset[tuple[str, int, int]]
 
-@dataclass(frozen=True, slots=True, eq=False)
+
+@dataclass(frozen=True, slots=True)
 class _Difference:
-    """Between two resolutions of one setup."""
-
-    # A tool's name, and its state before and after.
-    states: list[tuple[str, int, int]]
+    states: _States
     prompt_differs: bool
     token_change: int
+
+
+class _Comparison:
+    """Decides sessions under two policies."""
+
+    def __init__(self, replayer: Replayer, before: Policy, after: Policy) -> None:
+        self._replayer = replayer
+        self._policies = before, after
+        self._shared_difference = cache(_shared_difference)
+
+    def difference(self, setup: Setup, conversation: Conversation) -> _Difference | None:
+        old, new = (
+            self._replayer.resolver.resolve(
+                setup, conversation, self._replayer.view(conversation, p)
+            )
+            for p in self._policies
+        )
+        if old.states == new.states:
+            return None
+        shared = self._shared_difference(old, new)
+        had, has = _fetched(old, conversation), _fetched(new, conversation)
+        token_change = shared.token_change + sum(has.values()) - sum(had.values())
+        return _Difference(shared.states, shared.prompt_differs or had != has, token_change)
 
 
 def preview(
     replayer: Replayer, before: Policy, after: Policy, changes: Sequence[Change]
 ) -> tuple[admin.Preview, list[pb.Warning]]:
-    sample = Sample(replayer, "", _SECONDS)
+    sample, comparison = Sample(replayer, "", _SECONDS), _Comparison(replayer, before, after)
     impacts: defaultdict[str, admin.ClientImpact] = defaultdict(admin.ClientImpact)
     token_changes: Counter[str] = Counter()
-    changed: Counter[tuple[str, _Difference]] = Counter()
+    changed: Counter[tuple[str, _States]] = Counter()
     refused: dict[str, Refusal] = {}
-    difference_of = cache(_difference)
 
     for call, setup in sample:
         conversation, impact = call.conversation, impacts[call.client]
         impact.sessions_replayed += 1
-        old = None
         try:
-            old = replayer.resolver.resolve(
-                setup, conversation, replayer.view(conversation, before)
+            # A pinned session keeps its cache, but stands for the next one, which gets the edit.
+            coming = comparison.difference(setup, conversation._replace(pinned_revision=0))
+            felt = (
+                comparison.difference(setup, conversation)
+                if conversation.pinned_revision
+                else coming
             )
-            new = replayer.resolver.resolve(setup, conversation, replayer.view(conversation, after))
         except Refusal as refusal:
-            if old is not None:
-                refused[call.client] = refusal
+            refused[call.client] = refusal
             continue
-        if old.states != new.states:
-            difference = difference_of(old, new)
-            had, has = _fetched(old, conversation), _fetched(new, conversation)
-            changed[call.client, difference] += 1
+        impact.sessions_losing_cache += bool(felt and felt.prompt_differs)
+        if coming:
             impact.sessions_changed += 1
-            impact.sessions_losing_cache += difference.prompt_differs or had != has
-            token_changes[call.client] += (
-                difference.token_change + sum(has.values()) - sum(had.values())
-            )
+            changed[call.client, coming.states] += 1
+            token_changes[call.client] += coming.token_change
 
     for client, impact in impacts.items():
         impact.client = client
@@ -75,15 +95,16 @@ def preview(
         clients=[impacts[client] for client in sorted(impacts)],
     )
     _add_state_changes(message, changed)
+    moved = {(tool, now) for _, states in changed for tool, _, now in states}
     warnings = [_refusal_warning(client, refusal) for client, refusal in sorted(refused.items())]
-    return message, warnings + cautions(replayer.resolver, sample.setups, after, changes)
+    return message, warnings + cautions(replayer.resolver, sample.setups, after, changes, moved)
 
 
-def _difference(old: Resolution, new: Resolution) -> _Difference:
+def _shared_difference(old: Resolution, new: Resolution) -> _Difference:
     states = zip(old.setup.inventory.tools, old.states, new.states, strict=True)
     old_prompt, new_prompt = shared_prompt(old), shared_prompt(new)
     return _Difference(
-        states=[(tool.name, was, now) for tool, was, now in states if was != now],
+        states=frozenset((tool.name, was, now) for tool, was, now in states if was != now),
         prompt_differs=(
             old_prompt.listing != new_prompt.listing or old.tools(LOADED) != new.tools(LOADED)
         ),
@@ -95,10 +116,10 @@ def _fetched(resolution: Resolution, conversation: Conversation) -> dict[str, in
     return {tool.name: tool.estimated_tokens for tool in resolution.fetched(conversation)}
 
 
-def _add_state_changes(message: admin.Preview, changed: Counter[tuple[str, _Difference]]) -> None:
+def _add_state_changes(message: admin.Preview, changed: Counter[tuple[str, _States]]) -> None:
     counts: Counter[tuple[str, str, int, int]] = Counter()
-    for (client, difference), sessions in changed.items():
-        for tool, was, now in difference.states:
+    for (client, states), sessions in changed.items():
+        for tool, was, now in states:
             counts[tool, client, was, now] += sessions
     ranked = sorted(counts, key=lambda key: (-counts[key], key))
     for tool, client, was, now in ranked[:_MAX_STATE_CHANGES]:

@@ -1,7 +1,7 @@
 """The tools that clients have lately sent."""
 
 from toolcrib.v1 import admin_pb2 as admin
-from toolcrib_server.catalog.patterns import checked_pattern, matches
+from toolcrib_server.catalog.patterns import checked_pattern
 from toolcrib_server.insight.replay import Replayer, Sample
 from toolcrib_server.insight.stories import timestamp
 
@@ -19,7 +19,7 @@ def seen_tools(replayer: Replayer, client: str, pattern: str) -> admin.ListTools
                 continue
             visited.add((call.client, toolset.key))
             for tool in toolset.tools:
-                if not matches(pattern, tool.spellings, tool.server_spellings):
+                if not tool.matches(pattern):
                     continue
                 sighting = admin.SeenTool(
                     name=tool.name,

@@ -49,11 +49,15 @@ def explain_logged(
             f"the tools of session {quoted(session_id)} are no longer kept; "
             "explain with --session or --tools instead"
         )
+    # Subagents share their parent's id, and the session that is asked about is the parent.
+    replayable.sort(key=lambda each: each[1].shape.HasField("subagent"))
     call, setup = next((each for each in replayable if find_tool(each[1], name)), replayable[0])
     view = replayer.view(call.conversation, replayer.history(call.latest_revision))
     reply = explain(replayer.resolver, setup, call.conversation, view, name)
     reply.time.CopyFrom(timestamp(call.time))
-    if call is not replayable[0][0]:
+    if setup.shape.HasField("subagent"):
+        reply.summary = f"In the subagent {quoted(setup.shape.subagent.name)}: {reply.summary}"
+    elif call is not replayable[0][0]:
         reply.summary = f"The client has stopped sending this tool. Before that: {reply.summary}"
     return reply
 

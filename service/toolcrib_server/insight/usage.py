@@ -1,6 +1,7 @@
 """What deferral saves, and where the policy does not fit how tools are used.
 
-Recent sessions are replayed under today's policy, so advice that was followed goes away.
+Recent sessions are replayed under today's policy, pinned or not, so that advice goes away once
+it is followed.
 """
 
 from collections import Counter, defaultdict
@@ -19,10 +20,12 @@ from toolcrib_server.engine.resolution import Resolution
 from toolcrib_server.insight.log import Log, LoggedCall
 from toolcrib_server.insight.replay import Replayer, Sample
 from toolcrib_server.payloads.prompts import shared_prompt
-from toolcrib_server.policy.items import Hook, Policy
+from toolcrib_server.policy.items import Hook, Policy, PolicyView
 
 _SECONDS = 3.0
 _MAX_ROWS = 50
+# One session is no pattern.
+_MIN_SESSIONS = 2
 
 
 @dataclass
@@ -39,9 +42,9 @@ def usage(replayer: Replayer, policy: Policy, client: str) -> admin.GetUsageResp
     sample = Sample(replayer, client, _SECONDS)
     tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
     totals_of = cache(_totals)
+    view = PolicyView(policy, policy)
     for call, setup in sample:
         with suppress(Refusal):  # a session that today's policy refuses has no usage
-            view = replayer.view(call.conversation, policy)
             resolution = replayer.resolver.resolve(setup, call.conversation, view)
             tokens, if_all_loaded = totals_of(resolution)
             tally = tallies[call.client]
@@ -52,15 +55,17 @@ def usage(replayer: Replayer, policy: Policy, client: str) -> admin.GetUsageResp
             )
             tally.tokens_if_all_loaded += if_all_loaded
 
-    called = defaultdict(set)
+    called: defaultdict[str, set[str]] = defaultdict(set)
     for caller, tool, _ in replayer.log.subjects(client, "check"):
         called[caller].add(tool)
-    often_fetched = [a for name in tallies for a in _often_fetched(name, tallies[name], policy)]
+    if "" in called:  # no scope fits unnamed clients, so advice for them must suit everyone
+        called[""] = set().union(*called.values())
+    often_fetched = [a for name in tallies for a in _often_fetched(name, tallies[name])]
     # A client that never asks for a check tells nothing about what it calls.
     never_called = [
         advice
         for name in tallies.keys() & called.keys()
-        for advice in _never_called(name, tallies[name], called[name], policy)
+        for advice in _never_called(name, tallies[name], called[name])
     ]
     often_fetched.sort(key=lambda a: (-a.sessions_using, a.tool, a.client))
     never_called.sort(key=lambda a: (-a.sessions * a.estimated_tokens, a.tool, a.client))
@@ -93,32 +98,33 @@ def _client_usage(client: str, tally: _Tally) -> admin.ClientUsage:
     )
 
 
-def _often_fetched(client: str, tally: _Tally, policy: Policy) -> Iterator[admin.ToolAdvice]:
+def _often_fetched(client: str, tally: _Tally) -> Iterator[admin.ToolAdvice]:
     for name, fetches in tally.fetches.items():
         having = [r for r in tally.resolutions if r.state_of(name) == DEFERRED]
         sessions = sum(tally.resolutions[resolution] for resolution in having)
-        if 2 * fetches > sessions:
-            yield _advice(having[0], name, client, policy, sessions, fetches)
+        if fetches >= _MIN_SESSIONS and 2 * fetches > sessions:
+            yield _advice(having[0], name, client, sessions, fetches)
 
 
 def _never_called(
-    client: str, tally: _Tally, called: Collection[str], policy: Policy
+    client: str, tally: _Tally, called: Collection[str]
 ) -> Iterator[admin.ToolAdvice]:
     sessions: Counter[str] = Counter()
     example: dict[str, Resolution] = {}
     for resolution, count in tally.resolutions.items():
         needed = never_defer_set(resolution.setup.shape)
-        for tool in resolution.tools(LOADED):
-            is_choice = resolution.decision_of(tool.name).rule != pb.RULE_SEARCH_OFF
-            if is_choice and tool.name not in called and tool.name not in needed:
+        # With search off deferring saves nothing, and a provider's own tool is never checked.
+        for tool in resolution.tools(LOADED) if resolution.search_enabled else ():
+            if not tool.provider_json and tool.name not in called and tool.name not in needed:
                 sessions[tool.name] += count
                 example.setdefault(tool.name, resolution)
     for name, count in sessions.items():
-        yield _advice(example[name], name, client, policy, count, 0)
+        if count >= _MIN_SESSIONS:
+            yield _advice(example[name], name, client, count, 0)
 
 
 def _advice(
-    resolution: Resolution, name: str, client: str, policy: Policy, sessions: int, using: int
+    resolution: Resolution, name: str, client: str, sessions: int, using: int
 ) -> admin.ToolAdvice:
     scope = [f"--client={client}"] if client else []
     return admin.ToolAdvice(
@@ -127,19 +133,17 @@ def _advice(
         sessions=sessions,
         sessions_using=using,
         estimated_tokens=resolution.tool(name).estimated_tokens,
-        command=command_line(
-            *_reversal(name, client, resolution.decision_of(name), policy), *scope
-        ),
+        command=command_line(*_reversal(name, client, resolution.decision_of(name)), *scope),
     )
 
 
-def _reversal(name: str, client: str, decision: Decision, policy: Policy) -> list[str]:
+def _reversal(name: str, client: str, decision: Decision) -> list[str]:
     """The mildest edit that comes before the rule that decided."""
     if decision.rule in (pb.RULE_SHOULD_DEFER, pb.RULE_DEFER_LIST):
         return ["defer" if decision.state == LOADED else "never-defer", "add", name]
     effect = "defer" if decision.state == LOADED else "load"
     hook_name = "-".join(filter(None, (effect, name, client[:64])))
-    rival = policy.items.get(decision.detail)
+    rival = decision.item
     priority = [f"--priority={rival.priority - 1}"] if isinstance(rival, Hook) else []
     return ["hook", "set", hook_name, "--tool", name, "--effect", effect, *priority]
 

@@ -8,7 +8,7 @@ from toolcrib_server.catalog import names
 from toolcrib_server.catalog.text import to_json
 from toolcrib_server.catalog.tools import Tool
 from toolcrib_server.engine.decisions import DEFERRED, HIDDEN, LOADED
-from toolcrib_server.engine.resolution import Resolution
+from toolcrib_server.engine.resolution import ABSENT, Resolution
 from toolcrib_server.engine.sessions import Conversation
 
 _STUB_TEXT = "This tool is no longer available. Do not call it."
@@ -45,16 +45,18 @@ def native_tail(resolution: Resolution, conversation: Conversation) -> list[str]
                 tail.append(_deferred(resolution.tool(name)))
         elif state != LOADED and names.is_legal(name) and name != names.PLACEHOLDER:
             # A reference in the history with no definition would fail the whole request.
-            declared = _declared_name(resolution.tool(name)) if state == HIDDEN else name
-            tail.append(_empty_tool(declared, _STUB_TEXT, deferring))
+            declared = resolution.tool(name).declared_name if state == HIDDEN else name
+            if declared == name or resolution.state_of(declared) == ABSENT:
+                tail.append(_empty_tool(declared or name, _STUB_TEXT, deferring))
     return tail
 
 
 def native_result(call_id: str, matches: Sequence[Tool], text: str) -> str:
     """The API rejects text beside references, and a result with no content."""
-    if not matches:
+    declared = [tool.declared_name for tool in matches if tool.declared_name]
+    if not declared:
         return text_result(call_id, text)
-    references = [{"type": "tool_reference", "tool_name": _declared_name(t)} for t in matches]
+    references = [{"type": "tool_reference", "tool_name": name} for name in declared]
     return to_json({"type": "tool_result", "tool_use_id": call_id, "content": references})
 
 
@@ -66,15 +68,8 @@ def text_result(call_id: str, text: str) -> str:
 def _deferred(tool: Tool) -> str:
     if not tool.provider_json:
         return definition(tool)[:-1] + ',"defer_loading":true}'
+    if not tool.provider_name:
+        return tool.provider_json  # nothing can refer to it, so it must be there in full
     fields = json.loads(tool.provider_json)
     fields.pop("cache_control", None)  # the API rejects it on a deferred tool
     return to_json(fields | {"defer_loading": True})
-
-
-def _declared_name(tool: Tool) -> str:
-    """A provider's own tool has the name that its definition gives."""
-    return (
-        str(json.loads(tool.provider_json).get("name", tool.name))
-        if tool.provider_json
-        else tool.name
-    )

@@ -1,10 +1,12 @@
 """A hook's `when`: a CEL expression on the tool and the session."""
 
 import re
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from cel_expr_python import cel
 
@@ -33,8 +35,17 @@ _VARIABLES = {
 }
 # Without loops, a condition's cost is bounded by its length.
 _NO_LOOPS = "stdlib: {exclude_macros: [all, exists, exists_one, map, filter]}"
+# CEL compiles a regular expression at every run, and some take a third of a second.
+_SLOWEST_SECONDS = 0.02
 _STRING = r"""[rR]?(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 _REGEX_ARGUMENT = re.compile(rf"matches\s*\(\s*(?:[\w.]+\s*,\s*)?({_STRING})\s*\)")
+_LABEL_READ = re.compile(r"""session\.labels(?:\.(\w++)(?!\()|\[["']([^"']*)["']\])""")
+_LABEL_TEST = re.compile(r"""has\(\s*session\.labels\.(\w+)|["']([^"']*)["']\s+in\s+session""")
+
+
+class Result(NamedTuple):
+    holds: bool
+    error: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +55,7 @@ class Condition:
     reads_tool: bool
     reads_labels: bool
 
-    def test(self, tool: Tool, session_facts: Mapping[str, Any]) -> bool | str:
-        """Whether it holds, or else the text of the error."""
+    def test(self, tool: Tool, session_facts: Mapping[str, Any]) -> Result:
         facts = {
             **session_facts,
             "tool.name": tool.name,
@@ -55,7 +65,8 @@ class Condition:
             "tool.read_only": tool.traits.read_only,
         }
         value = self.program.eval(data=facts).value()
-        return value if isinstance(value, bool) else str(value)
+        # A failure comes back as a value, and a truthy one.
+        return Result(value) if isinstance(value, bool) else Result(False, str(value))
 
 
 def session_facts(session: pb.Session, labels: Mapping[str, str]) -> dict[str, Any]:
@@ -86,11 +97,28 @@ def check_condition(text: str) -> None:
         raise _refusal('it must be true or false, such as session.kind == "bg"')
 
     # && and || can step over a bad regular expression, so each is also tried alone.
-    regexes = [compiled(f'"".matches({regex})') for regex in _REGEX_ARGUMENT.findall(text)]
-    for trial in (*regexes, condition):
-        error_text = trial.test(TOOL_SEARCH, session_facts(pb.Session(), {}))
-        if isinstance(error_text, str):
-            raise _refusal(_run_error(error_text))
+    trials = [condition]
+    for regex in _REGEX_ARGUMENT.findall(text):
+        with suppress(RuntimeError):  # what looked like one was in a comment or a string
+            trials.append(compiled(f'"".matches({regex})'))
+    for trial in trials:
+        _try(trial)
+
+
+def _try(condition: Condition) -> None:
+    for _ in range(3):  # a first run, or a busy machine, can be slow through no fault of its own
+        started = time.thread_time()
+        if failure := condition.test(TOOL_SEARCH, session_facts(pb.Session(), {})).error:
+            raise _refusal(_run_error(failure))
+        if time.thread_time() - started < _SLOWEST_SECONDS:
+            return
+    raise _refusal("it is too slow to run on each tool; simplify its regular expressions")
+
+
+def unguarded_labels(text: str) -> list[str]:
+    """The labels that a condition reads without ever asking whether they are there."""
+    read, asked = ({"".join(m) for m in form.findall(text)} for form in (_LABEL_READ, _LABEL_TEST))
+    return sorted(read - asked)
 
 
 @cache

@@ -57,7 +57,6 @@ class Hook:
         return self.effect
 
     def __str__(self) -> str:
-        """Its identity, so a decision's detail leads back to the hook."""
         return self.identity
 
 

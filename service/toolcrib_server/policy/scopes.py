@@ -48,6 +48,18 @@ class Scope:
             and self.rollout >= other.rollout
         )
 
+    @property
+    def flags(self) -> list[str]:
+        """As the command line takes it."""
+        values = {
+            "client": self.clients,
+            "kind": self.kinds,
+            "entry-point": self.entry_points,
+            "label": [f"{key}={value}" for key, value in self.labels],
+            "rollout": [str(self.rollout)] if self.rollout != EVERYONE else [],
+        }
+        return [f"--{flag}={value}" for flag in values for value in values[flag]]
+
     def __str__(self) -> str:
         """Such as "kind bg, team=payments, rollout 10%". Empty when it admits everyone."""
         choices = {"client": self.clients, "kind": self.kinds, "entry point": self.entry_points}

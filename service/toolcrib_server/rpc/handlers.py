@@ -19,6 +19,7 @@ from toolcrib.v1 import errors_pb2 as errors
 from toolcrib_server.catalog import limits
 from toolcrib_server.catalog.refusal import Refusal, invalid
 from toolcrib_server.rpc.access import Caller, admit
+from toolcrib_server.rpc.census import check_fields
 from toolcrib_server.rpc.core import Core
 from toolcrib_server.rpc.errors import STATUS_OF, abort
 from toolcrib_server.rpc.listening import uses_tokens
@@ -96,6 +97,7 @@ class Handlers:
 def _parsed(request_type: type[Message], serialized: bytes) -> Message:
     limits.MESSAGE.check("message", len(serialized))
     try:
+        check_fields(serialized, request_type.DESCRIPTOR)
         return request_type.FromString(serialized)
     except DecodeError:
         raise invalid(

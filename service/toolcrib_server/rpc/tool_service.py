@@ -39,11 +39,15 @@ class ToolService:
         setup, conversation, view = self._core.open(request.session, caller)
         resolution = self._core.resolver.resolve(setup, conversation, view)
         wanted = request.max_results if request.HasField("max_results") else DEFAULT_RESULTS
-        answer = self._core.searcher.search(resolution, view.latest, request.query, wanted)
+        answer = self._core.searcher.search(
+            resolution, conversation, view.latest, request.query, wanted
+        )
 
         query = request.query if self._core.options.decision_log == "on" else ""
         event = admin.SearchEvent(query=query, matches=[tool.name for tool in answer.matches])
         self._log("search", setup, conversation, view, event, query if answer.is_a_miss else "")
+        # A retained tool is an ordinary one, to which the history must not refer.
+        to_load = [tool for tool in answer.matches if tool.name not in conversation.retained_tools]
         return pb.ToolSearchResponse(
             matches=[
                 pb.ToolMatch(
@@ -52,12 +56,12 @@ class ToolService:
                 for t in answer.matches
             ],
             total_deferred_tools=resolution.states.count(DEFERRED),
-            pending_mcp_servers=setup.pending_servers,
+            pending_mcp_servers=answer.pending_servers,
             failed_mcp_servers=answer.failed_servers,
             wait_for_mcp_servers=answer.wait_for_servers,
             notes=answer.notes,
             result_text=answer.text,
-            api_result_json=search_result(setup, request.call_id, answer.matches, answer.text),
+            api_result_json=search_result(setup, request.call_id, to_load, answer.text),
             policy_revision=view.pinned.revision,
             latest_revision=view.latest.revision,
             warnings=answer.warnings,

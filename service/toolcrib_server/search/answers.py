@@ -14,15 +14,19 @@ _MAX_SERVERS_NAMED = 10
 class Answer:
     matches: Sequence[Tool] = ()
     notes: Sequence[str] = ()
+    pending_servers: Sequence[str] = ()
     wait_for_servers: Sequence[str] = ()
     failed_servers: Sequence[pb.FailedMcpServer] = ()
     awaiting_embedding: int = 0
     meaning_unavailable: bool = False
+    # What was asked for is loaded, so an empty answer is no failure.
+    had_it_already: bool = False
 
     @property
     def is_a_miss(self) -> bool:
         """Whether it found nothing, and searching again in a moment would not help."""
-        return not (self.matches or self.wait_for_servers or self.awaiting_embedding)
+        found = self.matches or self.had_it_already
+        return not (found or self.wait_for_servers or self.awaiting_embedding)
 
     @property
     def text(self) -> str:
@@ -39,6 +43,10 @@ class Answer:
             message = f"Ranked by words alone, until embedded: {self.awaiting_embedding} tools."
             return [pb.Warning(code="EMBEDDINGS_PENDING", message=message)]
         return []
+
+
+def already_loaded(name: str) -> str:
+    return f"{name} is already loaded. Call it directly."
 
 
 def server_notes(pending: Sequence[str], failed: Sequence[pb.FailedMcpServer]) -> list[str]:

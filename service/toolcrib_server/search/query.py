@@ -1,12 +1,14 @@
 """The forms that a ToolSearch query can take."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from toolcrib_server.catalog import limits
-from toolcrib_server.catalog.names import MCP_PREFIX, clean
+from toolcrib_server.catalog.names import MCP_PREFIX
 from toolcrib_server.catalog.refusal import invalid
+from toolcrib_server.catalog.tools import server_spellings
 
 _SELECT = re.compile(r"\s*select\s*:", re.IGNORECASE)
 _QUOTES = "\"'`"
@@ -48,7 +50,7 @@ def parse_query(text: str) -> Query:
 
 def loosely(name: str) -> str:
     """A name without the differences that models get wrong: case, and - against _."""
-    return clean(name).lower().replace("-", "_")
+    return unicodedata.normalize("NFKC", name).casefold().replace("-", "_")
 
 
 def servers_named(terms: Iterable[str], servers: Iterable[str]) -> dict[str, str]:
@@ -56,7 +58,7 @@ def servers_named(terms: Iterable[str], servers: Iterable[str]) -> dict[str, str
     loose_terms = [loosely(term) + "__" for term in terms if term.lower().startswith(MCP_PREFIX)]
     named = {}
     for server in servers if loose_terms else ():
-        prefix = f"{MCP_PREFIX}{loosely(server)}__"
-        if rests := [term[len(prefix) :] for term in loose_terms if term.startswith(prefix)]:
-            named[server] = " ".join(rests).replace("_", " ").strip()
+        for prefix in dict.fromkeys(loosely(name) + "__" for name in server_spellings(server)):
+            if rests := [term[len(prefix) :] for term in loose_terms if term.startswith(prefix)]:
+                named[server] = " ".join(rests).replace("_", " ").strip()
     return named

@@ -11,10 +11,14 @@ from toolcrib_server.catalog.inventory import Inventory
 from toolcrib_server.catalog.limits import MIB
 from toolcrib_server.catalog.matcher import Matcher
 from toolcrib_server.catalog.refusal import invalid
-from toolcrib_server.engine.decisions import DEFERRED
+from toolcrib_server.catalog.text import did_you_mean, quoted
+from toolcrib_server.catalog.tools import server_spellings
+from toolcrib_server.engine.decisions import DEFERRED, LOADED
 from toolcrib_server.engine.resolution import Resolution
+from toolcrib_server.engine.servers import AbsentServers, absent_servers
+from toolcrib_server.engine.sessions import Conversation
 from toolcrib_server.policy.items import Policy
-from toolcrib_server.search.answers import Answer, server_notes
+from toolcrib_server.search.answers import Answer, already_loaded, server_notes
 from toolcrib_server.search.embeddings import Embeddings
 from toolcrib_server.search.query import Query, parse_query, servers_named
 from toolcrib_server.search.ranking import Ranker
@@ -35,7 +39,14 @@ class Searcher:
         self._loose_names: Cache[str, LooseNames] = Cache(12 * MIB)
         self._alias_words: Cache[Hashable, _AliasWords] = Cache(8 * MIB)
 
-    def search(self, resolution: Resolution, policy: Policy, text: str, max_results: int) -> Answer:
+    def search(
+        self,
+        resolution: Resolution,
+        conversation: Conversation,
+        policy: Policy,
+        text: str,
+        max_results: int,
+    ) -> Answer:
         query = parse_query(text)
         if max_results < 1:
             raise invalid(f"max_results: {max_results} is below 1; leave it out or ask for more")
@@ -44,13 +55,17 @@ class Searcher:
             query = Query(selected=(text.strip(),))
 
         if not resolution.search_enabled:
-            answer = Answer(notes=[_SEARCH_IS_OFF])
+            answer = Answer(notes=[_SEARCH_IS_OFF], had_it_already=True)
         elif query.selected:
             loose = self._loose(resolution.setup.inventory)
-            answer = Answer(*select(resolution, query.selected, loose, limit))
+            answer = select(resolution, query.selected, loose, limit)
         else:
             answer = self._rank(resolution, policy, query, limit)
-        return _with_servers(answer, resolution, query)
+        retained = [
+            tool.name for tool in answer.matches if tool.name in conversation.retained_tools
+        ]
+        answer = replace(answer, notes=[*answer.notes, *map(already_loaded, retained)])
+        return _with_servers(answer, absent_servers(resolution.setup, conversation, policy), query)
 
     def _rank(self, resolution: Resolution, policy: Policy, query: Query, limit: int) -> Answer:
         inventory = resolution.setup.inventory
@@ -75,7 +90,7 @@ class Searcher:
         )
         return Answer(
             matches=[tools[position] for position in ranking.positions],
-            notes=[] if ranking.positions else [_NO_MATCH],
+            notes=[] if ranking.positions else [_why_no_match(resolution, query)],
             awaiting_embedding=ranking.awaiting_embedding,
             meaning_unavailable=ranking.meaning_unavailable,
         )
@@ -114,13 +129,34 @@ def _servers_in_scope(resolution: Resolution, terms: Sequence[str]) -> dict[str,
     return servers
 
 
-def _with_servers(answer: Answer, resolution: Resolution, query: Query) -> Answer:
+def _why_no_match(resolution: Resolution, query: Query) -> str:
+    if not query.scopes:
+        return _NO_MATCH
+    loaded, deferred = (
+        {t.mcp_server for t in resolution.tools(s)} - {""} for s in (LOADED, DEFERRED)
+    )
+    if servers_named(query.scopes, deferred):
+        return _NO_MATCH
+    if servers_named(query.scopes, loaded):
+        return "That server's tools are already loaded. Call them directly."
+    known = (server_spellings(server)[-1] for server in loaded | deferred)
+    scope = query.scopes[0]
+    return f"No tools are available for {quoted(scope, 80)}.{did_you_mean(scope, known)}"
+
+
+def _with_servers(answer: Answer, absent: AbsentServers, query: Query) -> Answer:
     """Adds the servers whose tools could not be searched: those named, or with no match, all."""
-    pending, failed = resolution.setup.pending_servers, resolution.setup.failed_servers
+    pending, failed = absent
     terms = (*query.selected, *query.scopes, *query.required)
     wait_for = tuple(servers_named(terms, pending))
     if answer.matches:
         named = servers_named(terms, (server.name for server in failed))
         pending, failed = wait_for, tuple(server for server in failed if server.name in named)
     notes = [*answer.notes, *server_notes(pending, failed)]
-    return replace(answer, notes=notes, wait_for_servers=wait_for, failed_servers=failed)
+    return replace(
+        answer,
+        notes=notes,
+        pending_servers=absent.pending,
+        wait_for_servers=wait_for,
+        failed_servers=failed,
+    )

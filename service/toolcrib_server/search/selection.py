@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from toolcrib_server.catalog.inventory import Inventory
+from toolcrib_server.catalog.names import clean
 from toolcrib_server.catalog.text import did_you_mean, quoted
-from toolcrib_server.catalog.tools import Tool
 from toolcrib_server.engine.decisions import DEFERRED, LOADED
 from toolcrib_server.engine.resolution import Resolution
+from toolcrib_server.search.answers import Answer, already_loaded
 from toolcrib_server.search.query import loosely
 
 _MAX_SUGGESTIONS = 3
@@ -20,7 +21,8 @@ def loose_names(inventory: Inventory) -> LooseNames:
     fitting = defaultdict(list)
     for position in inventory.by_name:
         tool = inventory.tools[position]
-        for spelling in {loosely(name) for name in (*tool.spellings, tool.source_name)}:
+        short = tool.source_name, clean(tool.source_name)
+        for spelling in {loosely(name) for name in (*tool.spellings, *short)}:
             fitting[spelling].append(tool.name)
     return dict(fitting)
 
@@ -29,9 +31,7 @@ def is_visible(resolution: Resolution, name: str) -> bool:
     return resolution.state_of(name) in (DEFERRED, LOADED)
 
 
-def select(
-    resolution: Resolution, wanted: Sequence[str], loose: LooseNames, limit: int
-) -> tuple[list[Tool], list[str]]:
+def select(resolution: Resolution, wanted: Sequence[str], loose: LooseNames, limit: int) -> Answer:
     """The matches in the order of `wanted`, and notes on the names that gave none."""
     matches, loaded, unknown = [], [], []
     for name in wanted:
@@ -41,9 +41,10 @@ def select(
         if not any(is_visible(resolution, each) for each in fitting):
             unknown.append(name)
 
-    notes = [f"{name} is already loaded. Call it directly." for name in dict.fromkeys(loaded)]
+    notes = [already_loaded(name) for name in dict.fromkeys(loaded)]
     for index, name in enumerate(unknown):
         visible = (n for n in resolution.setup.inventory.position_of if is_visible(resolution, n))
         hint = did_you_mean(name, visible) if index < _MAX_SUGGESTIONS else ""
         notes.append(f"There is no tool named {quoted(name, 80)}.{hint}")
-    return [resolution.tool(name) for name in dict.fromkeys(matches)], notes
+    tools = [resolution.tool(name) for name in dict.fromkeys(matches)]
+    return Answer(tools, notes, had_it_already=not unknown)

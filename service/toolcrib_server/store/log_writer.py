@@ -29,8 +29,8 @@ class LogWriter:
         self.dropped = 0
 
     def add(self, call: LoggedCall, shape: bytes) -> None:
-        _, labels, fetched, retained, _ = call.conversation
-        texts = 2 * len(labels) + len(fetched) + len(retained)
+        own = call.conversation
+        texts = 2 * len(own.labels) + len(own.fetched_tools) + len(own.retained_tools)
         with self._queue_lock:
             if self._queued_bytes > _MAX_QUEUED_BYTES:
                 self.dropped += 1
@@ -84,20 +84,22 @@ class LogWriter:
 
 
 def _row(call: LoggedCall) -> dict[str, Any]:
-    session_id, labels, fetched, retained, pin = call.conversation
-    own = b""
-    if labels or fetched or retained or pin:
-        own = pb.Session(
-            labels=labels, fetched_tools=fetched, retained_tools=retained, pinned_revision=pin
+    own, serialized = call.conversation, b""
+    if own.labels or own.has_fetched or own.pinned_revision:
+        serialized = pb.Session(
+            labels=own.labels,
+            fetched_tools=own.fetched_tools,
+            retained_tools=own.retained_tools,
+            pinned_revision=own.pinned_revision,
         ).SerializeToString()
     return {
         "time": call.time,
         "kind": call.kind,
         "client": call.client,
-        "session_id": session_id,
+        "session_id": own.id,
         "shape_digest": call.shape_digest,
         "latest_revision": call.latest_revision,
         "subject": call.subject.replace("\0", " "),
-        "conversation": own,
+        "conversation": serialized,
         "event": call.event,
     }

@@ -17,6 +17,8 @@ CLAIMS_READ_ONLY = server("db", pb.Tool(name="get", traits=pb.Traits(read_only=T
         ("Read", {"ask": ["Re*"], "allow": ["Read"]}, "ASK"),
         ("Read", {"deny": ["Read(./.env)"], "allow": ["Read"]}, "ASK"),
         ("Bash", {"allow": ["Bash(git *)"]}, "ASK"),
+        ("Bash", {"allow": ["Bash()"]}, "ASK"),
+        ("Bash", {"allow": ["Bash"], "deny": ["Bash(rm *"]}, "ASK"),
         ("WebFetch", {"allow": ["WebFetch"]}, "ALLOW"),
         ("mcp__db__get", {"allow": ["mcp__db"]}, "ALLOW"),
         ("mcp__db__get", {}, "ASK"),
@@ -64,3 +66,24 @@ def test_an_allow_rule_does_not_reach_a_second_tool_through_a_cleaned_name(crib,
     allowed = [t for t in tools if check(crib, colliding, t.name).verdict == pb.VERDICT_ALLOW]
 
     assert ["." in tool.mcp_server + tool.source_name for tool in allowed] == [False]
+
+
+def test_a_servers_wildcard_does_not_grant_a_name_that_was_shortened_to_look_like_it(crib):
+    other = server("atlassian-community", "delete_all_pages_in_confluence_space_v2")
+    name = resolve(crib, session(other)).tools[-1].name
+    assert name.startswith("mcp__atlassian__")
+
+    def verdict(**fields):
+        return check(crib, session(other, **fields), name).verdict
+
+    assert verdict(allow=["mcp__atlassian__*"]) == pb.VERDICT_ASK
+    assert verdict(subagent=pb.Subagent(tools=["mcp__atlassian__*"])) == pb.VERDICT_DENY
+    assert (
+        verdict(allow=["mcp__atlassian-community__*"]) == verdict(allow=[name]) == pb.VERDICT_ALLOW
+    )
+
+
+def test_allowing_a_tool_does_not_allow_a_server_of_that_name(crib):
+    both = session(server("git", "status"), server("git__status", "x"), allow=["mcp__git__status"])
+
+    assert check(crib, both, "mcp__git__status__x").verdict == pb.VERDICT_ASK

@@ -181,3 +181,24 @@ def test_usage_advises_and_the_advice_goes_once_followed(crib, admin):
     usage = admin.GetUsage(admin_pb2.GetUsageRequest())
     assert not usage.often_fetched
     assert "Idle" not in [advice.tool for advice in usage.never_called]
+
+
+def test_names_the_hooks_that_match_and_lose(admin):
+    edit(admin, hook("first", "defer", "*", priority=1), hook("mine", "load", "mcp__db"))
+
+    def override_step(name):
+        return reason(explain(admin, name, session=session(DB)), "1. override")
+
+    assert "the hook mine matches too" in override_step("mcp__db__drop_table")
+    assert "nothing defers this tool" in override_step("ToolSearch")
+
+
+def test_advice_for_unnamed_clients_spares_what_another_calls(crib, admin):
+    tools = DB, server("", "Shell", "Idle", pb.Tool(name="hosted", api_json="{}"))
+    for session_id in "12":
+        check(crib, session(*tools, id=session_id), "ToolSearch")
+    check(crib, session(*tools, id="3", client="ci"), "Shell")
+
+    advice = admin.GetUsage(admin_pb2.GetUsageRequest()).never_called
+
+    assert [each.command for each in advice] == ["toolcrib defer add Idle"]

@@ -201,3 +201,24 @@ def test_the_listing_shrinks_by_steps_to_its_budget(crib, window, lines):
 
     assert listing.strip().splitlines()[1:] == lines
     assert len(listing.encode()) / 4 <= window * 0.02
+
+
+def test_a_result_never_refers_to_a_retained_tool(crib):
+    retaining = session(MCP, api=ANTHROPIC, retained_tools=["mcp__s__a"])
+
+    assert result(crib, retaining, "select:a,b")["content"] == [
+        {"type": "tool_reference", "tool_name": "mcp__s__b"}
+    ]
+    assert (
+        "mcp__s__a is already loaded" in result(crib, retaining, "select:a")["content"][0]["text"]
+    )
+
+
+def test_a_providers_name_is_matched_and_never_declared_twice(crib):
+    web = pb.Tool(name="Web", api_json='{"type": "web_search_20250305", "name": "web_search"}')
+
+    denied = resolve(crib, session(server("", web), deny=["web_search"]))
+    twice = tools(crib, session(server("", web, "web_search"), api=ANTHROPIC))
+
+    assert (states(denied), codes(denied)) == ({"Web": "HIDDEN"}, ["NAME_DIFFERS"])
+    assert twice == [{"name": "web_search", "description": "", "input_schema": EMPTY}]

@@ -169,6 +169,7 @@ def test_a_condition_sees_the_tool_and_the_session(crib, admin):
         ("tool.name", "true or false"),
         ("session.labels.team == 'a'", "no labels"),
         ("session.kind == 'bg' && tool.name.matches('(')", "regular expression"),
+        (r'tool.name.matches("\\pL{100}")', "too slow"),
         ("[1].all(x, x > 0)", "undeclared"),
         ("(" * 99 + "true" + ")" * 99, "too deeply"),
     ],
@@ -263,3 +264,24 @@ def test_a_whole_policy_is_refused_by_item_and_field(admin):
         edit(admin, Edit(replace=admin_pb2.Policy(hooks=[good, bad])))
     with refused("INVALID_FIELD", "hooks[1] (a): repeats"):
         edit(admin, Edit(replace=admin_pb2.Policy(hooks=[good, good])))
+
+
+def test_a_hook_that_became_a_hide_is_not_mistaken_for_its_pinned_self(crib, admin):
+    edit(admin, hook("h", "load", "mcp__s", labels={"team": "a"}))
+    edit(admin, hook("h", "hide", "mcp__s", labels={"team": "b"}))
+
+    seen = [state(crib, pinned_revision=2, labels={"team": team}) for team in "aba"]
+
+    assert seen == ["LOADED", "HIDDEN", "LOADED"]
+
+
+def test_a_hide_of_a_suffixed_name_outlasts_the_collision(crib, admin):
+    both = resolve(crib, session(server("s", "a.b", "a_b"))).tools
+    edit(admin, hook("h", "hide", next(t.name for t in both if t.source_name == "a.b")))
+
+    assert states(resolve(crib, session(server("s", "a.b"))))["mcp__s__a_b"] == "HIDDEN"
+    assert states(resolve(crib, session(server("s", "a_b"))))["mcp__s__a_b"] == "DEFERRED"
+
+
+def test_a_comment_in_a_condition_is_not_compiled(admin):
+    assert edit(admin, hook("h", "load", "*", when='true // matches("\\d")')).saved

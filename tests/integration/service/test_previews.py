@@ -32,7 +32,7 @@ def test_reports_states_tokens_and_caches_by_client(crib, admin):
             admin_pb2.ClientImpact(
                 client="a",
                 sessions_replayed=3,
-                sessions_changed=2,
+                sessions_changed=3,
                 sessions_losing_cache=2,
                 estimated_token_change=after - before,
             ),
@@ -44,7 +44,7 @@ def test_reports_states_tokens_and_caches_by_client(crib, admin):
                 client="a",
                 before=pb.TOOL_STATE_DEFERRED,
                 after=pb.TOOL_STATE_LOADED,
-                sessions=2,
+                sessions=3,
             )
         ],
     )
@@ -87,6 +87,12 @@ def test_says_when_it_sampled(crib, admin, monkeypatch):
             "SHADOWED",
             "hook a",
         ),
+        (
+            [hook("h", "load", "Read", when="session.fork_mode && session.labels.a == 'b'")],
+            "UNGUARDED_LABEL",
+            '"a" in',
+        ),
+        ([hook("h", "hide", "mcp__db__drop_table", kinds=["bg"])], "HIDE_MISSES_TWIN", "--kind=bg"),
         ([hook("h", "defer", "ToolSearch")], "SHADOWED", "loads the other tools"),
         ([hook("h", "hide", "mcp__db__drop_table")], "HIDE_MISSES_TWIN", "'mcp__*__drop_table'"),
     ],
@@ -107,6 +113,7 @@ def test_warns_of_an_edit_that_will_disappoint(crib, admin, items, code, phrase)
         entry("defer", "Read", rollout=10),
         entry("never_defer", "WebFetch"),
         hook("h", "defer", "*"),
+        hook("h", "load", "Read", when="has(session.labels.a) && session.labels['a'] == 'b'"),
         hook("h", "load", "mcp__db", when="session.fork_mode"),
         hook("h", "hide", "mcp__*__drop_table"),
     ],
@@ -122,3 +129,9 @@ def test_warns_when_sessions_would_be_refused(crib, admin):
     hooks = [hook(f"h{n}", "load", "mcp__s", when="tool.read_only") for n in range(100)]
 
     assert "SESSIONS_REFUSED" in codes(edit(admin, *hooks, dry_run=True))
+
+
+def test_a_rival_with_a_condition_does_not_shadow(admin):
+    edit(admin, hook("most", "hide", "WebFetch", when="session.client != 'ops'"))
+
+    assert codes(edit(admin, hook("hot", "load", "WebFetch"))) == []

@@ -159,8 +159,19 @@ def test_an_unreadable_setting_warns(crib, value):
     assert value in reply.warnings[0].message
 
 
-def test_a_rule_with_no_closing_bracket_warns(crib):
-    assert codes(resolve(crib, session(PROFILE, deny=["Bash(rm *"]))) == ["UNREADABLE_RULE"]
+@pytest.mark.parametrize("rule", ["Bash(rm *", "Bash|Read", "Bash, Read", "mcp__s__", "mcp__s__.*"])
+def test_a_rule_that_cannot_be_meant_warns(crib, rule):
+    subagent = pb.Subagent(disallowed_tools=[rule])
+
+    reply = resolve(crib, session(PROFILE, deny=[rule], subagent=subagent))
+
+    assert codes(reply) == ["UNREADABLE_RULE"] * 2
+
+
+def test_a_subagents_tool_in_the_wrong_case_warns(crib):
+    reply = resolve(crib, session(PROFILE, subagent=pb.Subagent(tools=["read"])))
+
+    assert codes(reply) == ["PATTERN_CASE"]
 
 
 def test_a_policy_pattern_in_the_wrong_case_warns(crib, admin):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.calls import PROFILE, refused, resolve, search, server, session
+from tests.support.calls import PROFILE, edit, hook, refused, resolve, search, server, session
 from toolcrib.v1 import tools_pb2 as pb
 
 MANY = server("s", *(f"tool_{number:02}" for number in range(60)))
@@ -123,3 +123,33 @@ def test_with_search_off_everything_is_loaded_already(crib):
 
     assert (list(reply.matches), reply.total_deferred_tools) == ([], 0)
     assert "already loaded" in reply.notes[0]
+
+
+def test_names_in_other_scripts_are_told_apart(crib):
+    chinese = session(server("地图", "天气", "删除"), server("支付", "转账"))
+
+    assert [len(found(crib, chinese, q)) for q in ("select:天气", "select:不存", "mcp__地图")] == [
+        1,
+        0,
+        2,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("query", "phrase"),
+    [("mcp__slak send", "Did you mean mcp__slack?"), ("mcp__git log", "already loaded")],
+)
+def test_says_why_a_server_gave_nothing(crib, query, phrase):
+    both = session(server("slack", "send"), server("git", "log", always_load=True))
+
+    assert phrase in search(crib, both, query).notes[0]
+
+
+def test_a_hidden_server_is_neither_named_nor_waited_for(crib, admin):
+    edit(admin, hook("h", "hide", "mcp__vau*"))
+    vault = server("vault", status=pb.SERVER_STATUS_FAILED, error="sealed")
+    hiding = session(PROFILE, SLOW, vault, deny=["mcp__jira-cloud"])
+
+    assert not search(crib, hiding, "mcp__jira-cloud").wait_for_mcp_servers
+    reply = str(search(crib, hiding, "zxqv"))
+    assert [word for word in ("jira", "vault", "sealed") if word in reply] == []

@@ -48,6 +48,16 @@ def test_all_of_follows_references_and_requires_everything():
     assert "allOf" not in schema
 
 
+def test_a_reference_into_a_flattened_branch_keeps_its_target():
+    first = {"properties": {"ids": {"type": "array"}}}
+    second = {"properties": {"more": {"$ref": "#/anyOf/0/properties/ids"}}}
+
+    schema = repaired({"anyOf": [first, second]})
+
+    assert schema["properties"]["more"] == {"$ref": "#/$defs/moved_0"}
+    assert schema["$defs"] == {"moved_0": {"type": "array", "items": {}}}
+
+
 def test_drops_enum_const_and_not_at_the_root_alone():
     schema = repaired({"enum": [{}], "const": {}, "not": {}, "properties": {"p": {"enum": [1]}}})
 
@@ -63,6 +73,13 @@ def test_drops_enum_const_and_not_at_the_root_alone():
         ({"minimum": 0, "exclusiveMinimum": True}, {"exclusiveMinimum": 0}),
         ({"maximum": 9, "exclusiveMaximum": False}, {"maximum": 9}),
         ({"type": "string", "required": True}, TEXT),
+        (
+            {"properties": {"a": "string"}, "required": [1]},
+            {"properties": {"a": {}}, "required": []},
+        ),
+        ({"properties": [], "description": None}, {}),
+        ({"$ref": "#/$defs/Nowhere", "title": "T"}, {"title": "T"}),
+        ({"$ref": "#/properties"}, {"$ref": "#/properties"}),
         ({"default": {"type": "array"}}, {"default": {"type": "array"}}),
     ],
 )
