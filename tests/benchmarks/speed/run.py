@@ -59,4 +59,5 @@ class Run:
             output = subprocess.check_output([*command, "--json"], env=ENVIRONMENT)
             return json.loads(output)["secret"]
 
+        self._template.unlink(missing_ok=True)  # an earlier try may have got half way
         return service.Tokens(admin=create("admin", "admin"), client=create(CLIENT, "client"))
