@@ -1,7 +1,7 @@
 """The manual's pages on the command line, run as they are written.
 
-A block with title="NAME" is saved as that file. In a console block each `$ toolcrib` line is run,
-and must print what follows it, with `...` for anything. Times and estimates may differ.
+A block with title="NAME" is saved as that file, and a Python block is run. So is each `$ toolcrib`
+line, which must print what follows it, with `...` for anything. Times and estimates may differ.
 """
 
 import doctest
@@ -35,14 +35,16 @@ def is_shown(printed, shown):
     return doctest.OutputChecker().check_output(VARYING.sub("...", shown), printed, flags)
 
 
-@pytest.mark.parametrize("page", ["administering.md", "cli.md"])
+@pytest.mark.parametrize("page", ["administering.md", "cli.md", "getting-started.md", "rules.md"])
 def test_a_page_works_as_written(page, served, monkeypatch):
     monkeypatch.setenv("LOGNAME", "admin")
     Path("db.json").unlink()
-    commands = 0
+    commands, names = 0, {}
     for language, title, body in BLOCK.findall((DOCS / page).read_text(encoding="utf-8")):
         if title:
             Path(title).write_text(body, encoding="utf-8")
+        if language == "python":
+            exec(compile(body, page, "exec"), names)
         for line, shown in COMMAND.findall(body) if language == "console" else ():
             printed = output_of(line, fails="error: " in shown)
             assert is_shown(printed, shown), f"$ {line}\n{printed}"
