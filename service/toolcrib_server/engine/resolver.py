@@ -39,7 +39,7 @@ class Resolver:
         self.setups: Cache[bytes, Setup] = Cache(40 * MIB, built_on=self.inventories)
         self.plans: Cache[Hashable, Plan] = Cache(24 * MIB, built_on=self.setups)
         self.conditions: Cache[Hashable, Claim] = Cache(8 * MIB, built_on=self.setups)
-        self.resolutions: Cache[Hashable, Resolution] = Cache(16 * MIB, built_on=self.plans)
+        self.resolutions: Cache[Hashable, Resolution] = Cache(32 * MIB, built_on=self.plans)
 
     @property
     def caches(self) -> dict[str, Cache[Any, Any]]:

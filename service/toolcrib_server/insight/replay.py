@@ -42,15 +42,16 @@ class Sample:
     """The most recent sessions, for as long as its time lasts."""
 
     def __init__(self, replayer: Replayer, client: str, seconds: float) -> None:
-        self._deadline = time.monotonic() + seconds
+        self._seconds = seconds
         self._replayer = replayer
         self._calls, self.logged = replayer.log.recent_sessions(client, _MAX_SESSIONS)
         self._setups: dict[str, Setup | None] = {}
         self.replayed = 0
 
     def __iter__(self) -> Iterator[tuple[LoggedCall, Setup]]:
+        deadline = time.monotonic() + self._seconds
         for call in self._calls:
-            if self.replayed and time.monotonic() > self._deadline:
+            if self.replayed and time.monotonic() > deadline:
                 return
             if call.shape_digest not in self._setups:
                 self._setups[call.shape_digest] = self._replayer.setup(call)

@@ -11,7 +11,7 @@ from toolcrib_server.catalog.cache import Cache
 from toolcrib_server.catalog.inventory import Inventory
 from toolcrib_server.catalog.tools import Toolset
 from toolcrib_server.search.embeddings import Embeddings
-from toolcrib_server.search.fields import alias_words, tool_words
+from toolcrib_server.search.fields import alias_words, tool_words, words_a_tool
 from toolcrib_server.search.index import Index, build_index, join_indexes
 
 _MIB = 1 << 20
@@ -47,15 +47,17 @@ class Corpora:
         return Corpus(words, self._alias_index(aliases), name_order, vectors, embedded)
 
     def _join_words(self, inventory: Inventory) -> tuple[Index, NDArray[np.intp]]:
-        words = join_indexes([(start, self._index(part)) for start, part in _placed(inventory)])
+        most = words_a_tool(inventory.tools)
+        words = join_indexes([(at, self._index(part, most)) for at, part in _placed(inventory)])
         order = np.argsort(inventory.by_name)
         return self._words.put(inventory.key, (words, order), words.size + order.nbytes)
 
-    def _index(self, toolset: Toolset) -> Index:
-        with self._indexing[hash(toolset.key) % len(self._indexing)]:
-            if (index := self._toolset_words.get(toolset.key)) is None:
-                index = build_index(enumerate(tool_words(toolset)))
-                self._toolset_words.put(toolset.key, index, index.size)
+    def _index(self, toolset: Toolset, max_words: int) -> Index:
+        key = toolset.key, max_words
+        with self._indexing[hash(key) % len(self._indexing)]:
+            if (index := self._toolset_words.get(key)) is None:
+                index = build_index(enumerate(tool_words(toolset, max_words)))
+                self._toolset_words.put(key, index, index.size)
             return index
 
     def _alias_index(self, aliases: Mapping[int, Sequence[str]]) -> Index:
