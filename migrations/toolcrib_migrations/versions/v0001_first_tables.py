@@ -72,6 +72,7 @@ def upgrade() -> None:
         conversation=sa.LargeBinary,
         event=sa.LargeBinary,
     )
+    op.add_column("calls", sa.Column("subagent", sa.Text, nullable=False, server_default=""))
     for table, column in (("shapes", "last_used"), ("calls", "time"), ("calls", "session_id")):
         op.create_index(f"ix_{table}_{column}", table, [column])
 
