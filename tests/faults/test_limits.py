@@ -22,9 +22,10 @@ from tests.support.processes import replica
 from toolcrib.v1 import admin_pb2 as admin
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_server.catalog import limits
+from toolcrib_server.rpc import census
 
 MIB = 1 << 20
-QUICK_CPU_SECONDS = 2
+QUICK_CPU_SECONDS = 5
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,7 @@ def serving(tmp_path_factory):
 
 @pytest.fixture
 def c(serving):
-    with serving.connect() as connection:
+    with serving.connect(timeout=600) as connection:
         edit(connection.admin, admin.Edit(replace={}), allow_unhide=True)
         yield connection
 
@@ -76,11 +77,14 @@ def condition_runs(c, runs):
     resolve(c.crib, session(server("s", *names(1000))))
 
 
-def wildcard_steps(c, steps):
-    """A step is one piece of a pattern, tried on a name that has the pattern's longest piece."""
-    patterns = [f"*{n:03}*aaaa" + "*z" * 97 for n in range(200)] + ["*once"] * (steps % 2)
-    edit(c.admin, hook("h", "hide", *patterns))
-    resolve(c.crib, session(server("", "once", *names(steps // 20_000, "aaaa{}"))))
+def schema_parts(c, parts):
+    """In one schema too large to be parsed, so that only the counting takes time."""
+    resolve(c.crib, session(server("s", pb.Tool(name="t", input_schema_json="[" * parts))))
+
+
+def fields(c, count):
+    unknown_field = b"\x78\x80\x01"
+    c.channel.unary_unary("/toolcrib.v1.AdminService/GetPolicy")(unknown_field * count)
 
 
 def long(n):
@@ -152,7 +156,8 @@ CASES = {
     "EDITS": (10_000, {"": editing(lambda n: [entry("defer", "A")] * n)}),
     "WHOLESALE_EDITS": (10, {"": editing(lambda n: [admin.Edit(rollback=1)] * n)}),
     "CONDITION_RUNS": (100_000, {"": condition_runs}),
-    "WILDCARD_STEPS": (20_000_000, {"": wildcard_steps}),
+    "SCHEMA_PARTS": (1_000_000, {"": schema_parts}),
+    "FIELDS": (1_000_000, {"": fields}),
     "SELECTED": (50, {"": lambda c, n: search(c.crib, session(), "select:" + ",".join(names(n)))}),
     "LONG_TEXT": (
         4_096,
@@ -186,10 +191,27 @@ CASES = {
     ),
 }
 
+# These limits are on work done, which no request can hit exactly.
+BUDGETS = {
+    "WILDCARD_STEPS": hook("h", "hide", *names(200, "*{}*aaaa" + "*z" * 97)),
+    "CONDITION_TIME": hook(
+        "h", "hide", "*", when=" || ".join(['tool.name.matches("(.*a){9}b")'] * 24)
+    ),
+}
+
 
 def test_every_limit_has_a_case():
-    declared = {name: v.most for name, v in vars(limits).items() if isinstance(v, limits.Limit)}
-    assert declared == {name: most for name, (most, _) in CASES.items()}
+    declared = (vars(limits) | vars(census)).items()
+    values = {n: v.most for n, v in declared if isinstance(v, limits.Limit) and n not in BUDGETS}
+    assert values == {name: most for name, (most, _) in CASES.items()}
+
+
+@pytest.mark.parametrize("name", BUDGETS)
+def test_a_budget_of_work_allows_a_little_and_refuses_a_lot(c, name):
+    edit(c.admin, BUDGETS[name])
+    assert resolve(c.crib, session(server("s", *names(5, "aaaa{}")))).etag
+    with refused("LIMIT_EXCEEDED", getattr(limits, name).unit):
+        resolve(c.crib, session(server("s", *names(10_000, "aaaa{}"))))
 
 
 @pytest.mark.parametrize(

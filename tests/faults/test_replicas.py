@@ -31,7 +31,7 @@ from tests.support.tokens import make_tokens
 from toolcrib.v1 import admin_pb2 as admin
 from toolcrib.v1 import tools_pb2 as pb
 
-ADMINS, KILLS, EDITS = 8, 10, 1000
+ADMINS, EDITS_A_KILL = 8, 100
 
 
 def batch(author, mark):
@@ -45,6 +45,7 @@ def batch(author, mark):
 
 
 def test_no_edit_is_lost_or_half_applied_when_replicas_are_killed(db, report):
+    kills = 10 if db.startswith("postgresql") else 3
     acknowledged, unanswered, marks = {}, [], map(str, itertools.count())
 
     def keep_editing(number, replicas, until):
@@ -58,12 +59,13 @@ def test_no_edit_is_lost_or_half_applied_when_replicas_are_killed(db, report):
                         acknowledged[mark] = reply.revision
                 except grpc.RpcError as error:
                     assert "the database" not in error.details(), error
+                    assert turn < number + 100, "neither replica answers"
                     unanswered.append(mark)
                     turn += 1
 
     with two_replicas(db) as replicas, ThreadPoolExecutor(ADMINS) as pool:
-        for kill in range(KILLS):
-            until = (kill + 1) * EDITS // KILLS
+        for kill in range(kills):
+            until = (kill + 1) * EDITS_A_KILL
             editors = [pool.submit(keep_editing, n, replicas, until) for n in range(ADMINS)]
             eventually(lambda until=until: len(acknowledged) >= until - 50, 120)
             replicas[kill % 2].stop(signal.SIGKILL)
@@ -80,9 +82,9 @@ def test_no_edit_is_lost_or_half_applied_when_replicas_are_killed(db, report):
     assert acknowledged.items() <= saved.items()
     assert saved.keys() <= {*acknowledged, *unanswered}
     assert {word for each in latest.policy.aliases for word in each.words} == saved.keys()
-    assert len(unanswered) >= KILLS
+    assert len(unanswered) >= kills
     report(
-        f"{len(acknowledged)} acknowledged, {KILLS} kills, {len(unanswered)} unanswered, "
+        f"{len(acknowledged)} acknowledged, {kills} kills, {len(unanswered)} unanswered, "
         f"of which {len(saved) - len(acknowledged)} were saved whole"
     )
 

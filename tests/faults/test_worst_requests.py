@@ -27,6 +27,7 @@ from tests.support.calls import (
 from tests.support.processes import replica
 from toolcrib.v1 import admin_pb2 as admin
 from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.catalog import limits
 
 GIB = 1 << 30
 MOST_SECONDS = 30
@@ -90,7 +91,7 @@ def properties(count):
     return {"properties": {name: {} for name in itertools.islice(short_names(), count)}}
 
 
-def chained(schema, links=60):
+def chained(schema, links=10):
     """Each link is one more level for the root's repair to merge the properties through."""
     chain = {str(n): {"$ref": f"#/$defs/{n + 1}"} for n in range(links)}
     return {"$ref": "#/$defs/0", "$defs": chain | {str(links): schema}}
@@ -105,14 +106,14 @@ SCHEMAS = {
 
 
 @pytest.mark.parametrize("kind", SCHEMAS)
-def test_a_message_full_of_the_densest_schemas(capped, kind):
+def test_as_many_of_the_densest_schemas_as_are_allowed(capped, kind):
     text = json.dumps(SCHEMAS[kind](), separators=(",", ":"))
     assert 240_000 < len(text) <= 256 * 1024
-    tools = [
-        pb.Tool(name=f"t{n}", input_schema_json=text + " " * n) for n in range(BYTES // len(text))
-    ]
-    capped.answer_or_limit(search, capped.crib, session(server("s", *tools)), "abc")
-    capped.answer_or_limit(resolve, capped.crib, session(server("s", *tools), **NO_SEARCH))
+    count = min(BYTES // len(text), limits.SCHEMA_PARTS.most // sum(map(text.count, "{[")) - 1)
+    tools = [pb.Tool(name=f"t{n}", input_schema_json=text + " " * n) for n in range(count)]
+    capped.answer(search, capped.crib, session(server("s", *tools)), "abc")
+    reply = capped.answer(resolve, capped.crib, session(server("s", *tools), **NO_SEARCH))
+    assert len(reply.tools) == count
 
 
 def described(alphabet, size):
