@@ -16,7 +16,7 @@ test: .venv/.dev
 	$(BIN)/pytest -n 2
 
 test-faults: .venv/.dev
-	$(BIN)/pytest tests/faults
+	$(BIN)/pytest -n 2 --timeout 900 tests/faults
 
 test-packaging: .venv/.dev
 	$(BIN)/pytest tests/packaging

@@ -97,7 +97,8 @@ def _options(timeout: float) -> list[tuple[str, Any]]:
         "initialBackoff": "0.05s",
         "maxBackoff": "0.5s",
         "backoffMultiplier": 2.5,
-        "retryableStatusCodes": ["UNAVAILABLE"],
+        # A replica that is shutting down cancels the calls that it has not yet picked up.
+        "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"],
     }
     # An edit whose reply was lost may have been made, so it is never sent twice.
     edits = [{"service": "toolcrib.v1.AdminService", "method": name} for name in _ADMIN_EDITS]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from toolcrib._errors import UNREACHABLE, ToolcribError
+from toolcrib._errors import OUTAGES, ToolcribError
 from toolcrib._link import Link
 from toolcrib._messages import replaced
 from toolcrib._toolbox import Toolbox
@@ -14,7 +14,6 @@ from toolcrib.v1 import tools_pb2 as pb
 
 _log = logging.getLogger("toolcrib")
 
-_OUTAGES = (UNREACHABLE, "DATABASE_UNAVAILABLE")
 _MAX_FETCHED = 1000  # The service's limit.
 _MAX_DIGESTS = 10_000
 
@@ -100,7 +99,7 @@ class Conversation:
         try:
             reply = await self._send("ResolveTools", now, now.if_none_match)
         except ToolcribError as error:
-            if now.reply is None or error.reason not in _OUTAGES:
+            if now.reply is None or error.reason not in OUTAGES:
                 raise
             self._warn([f"{error} Going on with the last reply."])
             return now.reply, True
@@ -127,7 +126,7 @@ class Conversation:
         try:
             reply: pb.CheckToolCallResponse = await self._ask("CheckToolCall", request)
         except ToolcribError as error:
-            if error.reason not in _OUTAGES:
+            if error.reason not in OUTAGES:
                 raise
             reason = f"The call could not be checked. {error}"
             return pb.CheckToolCallResponse(verdict=pb.VERDICT_DENY, reason=reason)

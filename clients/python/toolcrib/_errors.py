@@ -6,6 +6,7 @@ if TYPE_CHECKING:
     import grpc
 
 UNREACHABLE = "UNREACHABLE"
+OUTAGES = (UNREACHABLE, "DATABASE_UNAVAILABLE")
 
 
 class ToolcribError(Exception):

@@ -41,7 +41,7 @@ EDITS = Limit(10_000, "edits", "replace the whole policy instead")
 WHOLESALE_EDITS = Limit(10, "replaces, reverts and rollbacks", "send them in several batches")
 
 CONDITION_RUNS = Limit(100_000, "runs of `when`", "give those hooks narrower patterns")
-CONDITION_TIME = Limit(4_000, "ms of `when`", "give those hooks narrower patterns")
+CONDITION_TIME = Limit(8_000, "ms of `when`", "give those hooks narrower patterns")
 WILDCARD_STEPS = Limit(60_000_000, "matching steps", "start the patterns with fixed text")
 SELECTED = Limit(50, "names", "select them in several searches")
 

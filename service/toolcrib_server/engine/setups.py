@@ -57,8 +57,7 @@ def check_shape(shape: pb.Session) -> None:
     """The checks that need no tools, so that they cost nothing much when they fail."""
     texts = {"client": shape.client, "kind": shape.kind, "entry_point": shape.entry_point}
     for field, text in (texts | {"subagent.name": shape.subagent.name}).items():
-        limits.NAME.check(f"session.{field}", len(text))
-    without_nul("session.client", shape.client)
+        limits.NAME.check(f"session.{field}", len(without_nul(f"session.{field}", text)))
     if shape.model.api not in pb.Api.values():
         raise invalid(f"session.model.api: {shape.model.api} is unknown here; upgrade the service")
 

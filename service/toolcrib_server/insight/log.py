@@ -15,6 +15,8 @@ class LoggedCall(NamedTuple):
     time: float
     kind: CallKind
     client: str
+    # Subagents may share their parent's id, and have other tools.
+    subagent: str
     shape_digest: str
     conversation: Conversation
     latest_revision: int
@@ -37,7 +39,7 @@ class Log(Protocol):
     """An empty `client` stands for all of them."""
 
     def recent_sessions(self, client: str, limit: int) -> tuple[list[LoggedCall], int]:
-        """The last call of each recent session, newest first, and the number of sessions."""
+        """The last call of each recent session or subagent, newest first, and their number."""
 
     def clients_of(self, session_id: str) -> list[str]: ...
 

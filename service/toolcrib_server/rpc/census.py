@@ -6,7 +6,7 @@ gigabytes before any other limit is checked.
 
 from contextlib import suppress
 
-from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import Message
 
 from toolcrib_server.catalog.limits import Limit
 
@@ -16,10 +16,10 @@ _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
-def check_fields(serialized: bytes, kind: Descriptor) -> None:
+def check_fields(serialized: bytes, message_type: type[Message]) -> None:
     if len(serialized) <= 2 * FIELDS.most:  # no field is smaller than two bytes
         return
-    count, waiting = 0, [(kind, 0, len(serialized))]
+    count, waiting = 0, [(message_type.DESCRIPTOR, 0, len(serialized))]
     # The parser stops at the same damage, and reports it.
     while waiting:
         kind, position, end = waiting.pop()

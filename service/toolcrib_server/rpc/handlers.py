@@ -97,7 +97,7 @@ class Handlers:
 def _parsed(request_type: type[Message], serialized: bytes) -> Message:
     limits.MESSAGE.check("message", len(serialized))
     try:
-        check_fields(serialized, request_type.DESCRIPTOR)
+        check_fields(serialized, request_type)
         return request_type.FromString(serialized)
     except DecodeError:
         raise invalid(

@@ -93,6 +93,7 @@ class ToolService:
                 time=time.time(),
                 kind=kind,
                 client=setup.shape.client,
+                subagent=setup.shape.subagent.name,
                 shape_digest=setup.digest,
                 conversation=conversation,
                 latest_revision=view.latest.revision,

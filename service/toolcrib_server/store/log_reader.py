@@ -26,11 +26,11 @@ class LogReader:
     def recent_sessions(self, client: str, limit: int) -> tuple[list[LoggedCall], int]:
         # Sessions with no id cannot be told apart, so those of one shape count as one.
         anonymous = sa.case((_calls.session_id == "", _calls.shape_digest), else_="")
-        recent = _recent(client, _calls.session_id, anonymous.label("anonymous"))
+        recent = _recent(client, _calls.session_id, _calls.subagent, anonymous.label("anonymous"))
         last_id = sa.func.max(recent.c.id).label("last_id")
         sessions = (
             sa.select(last_id, sa.func.count().over().label("total"))
-            .group_by(recent.c.session_id, recent.c.client, recent.c.anonymous)
+            .group_by(recent.c.session_id, recent.c.client, recent.c.subagent, recent.c.anonymous)
             .order_by(last_id.desc())
             .limit(limit)
             .subquery()
@@ -102,6 +102,7 @@ def _call(row: Any) -> LoggedCall:
         time=row.time,
         kind=row.kind,
         client=row.client,
+        subagent=row.subagent,
         shape_digest=row.shape_digest,
         conversation=take_conversation(own),
         latest_revision=row.latest_revision,

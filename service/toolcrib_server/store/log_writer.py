@@ -96,6 +96,7 @@ def _row(call: LoggedCall) -> dict[str, Any]:
         "time": call.time,
         "kind": call.kind,
         "client": call.client,
+        "subagent": call.subagent,
         "session_id": own.id,
         "shape_digest": call.shape_digest,
         "latest_revision": call.latest_revision,

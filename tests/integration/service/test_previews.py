@@ -135,3 +135,14 @@ def test_a_rival_with_a_condition_does_not_shadow(admin):
     edit(admin, hook("most", "hide", "WebFetch", when="session.client != 'ops'"))
 
     assert codes(edit(admin, hook("hot", "load", "WebFetch"))) == []
+
+
+def test_a_subagent_does_not_stand_in_for_its_parent(crib, admin):
+    resolve(crib, session(PROFILE, id="1"))
+    resolve(crib, session(PROFILE, id="1", subagent=pb.Subagent(name="reader", tools=["Read"])))
+
+    (impact,) = edit(admin, hook("h", "hide", "Bash"), dry_run=True).preview.clients
+    explained = admin.ExplainTool(admin_pb2.ExplainToolRequest(name="Bash", session_id="1"))
+
+    assert (impact.sessions_replayed, impact.sessions_changed) == (2, 1)
+    assert explained.tool.state == pb.TOOL_STATE_LOADED

@@ -11,8 +11,8 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ToolsListChanged
 from pydantic_core import from_json
 
 from toolcrib._calls import SEARCH, check_call
-from toolcrib._conversation import _OUTAGES, Conversation
-from toolcrib._errors import ToolcribError
+from toolcrib._conversation import Conversation
+from toolcrib._errors import OUTAGES, ToolcribError
 from toolcrib._results import RefusalError
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_cli.proxy.approval import seek_approval
@@ -43,7 +43,7 @@ class Handlers:
             self._listed = await self._tools()
         except ToolcribError as error:
             warn(str(error))
-            if error.reason not in _OUTAGES:
+            if error.reason not in OUTAGES:
                 raise MCPError(types.INTERNAL_ERROR, str(error)) from None
             # With these two, the session can use every tool once the service is back.
             self._listed = self._listed or own_tools("Search to learn which tools there are.")

@@ -108,12 +108,9 @@ def servers_line(reply: pb.ResolveToolsResponse) -> str:
 
 
 def _listable(schema: dict[str, Any]) -> dict[str, Any]:
-    """MCP's SDKs refuse a whole list for one such flaw in one tool."""
-    kept = {key: each for key, each in schema.items() if key != "$schema" or isinstance(each, str)}
+    """`true` is a schema too, but MCP's SDKs refuse a whole list for one such property."""
     properties = {k: v if isinstance(v, dict) else {} for k, v in schema["properties"].items()}
-    if "required" in kept:
-        kept["required"] = [name for name in kept["required"] if isinstance(name, str)]
-    return kept | {"properties": properties}
+    return schema | {"properties": properties}
 
 
 def _schema(properties: dict[str, Any], required: str) -> str:
