@@ -57,3 +57,11 @@ def test_the_page_on_frameworks(model, capsys):
     run_page("frameworks.md")
     assert capsys.readouterr().out.count("Take a coat.") == 2
     assert [str(request).count("Rain in Oslo") for request in model.requests] == [0, 0, 1] * 2
+
+
+def test_the_loop_in_the_readme(model):
+    Path(".mcp.json").write_text('{"mcpServers": {"time": {"command": "mcp-server-time"}}}')
+    model.script = [[search("mcp__time current")], FROM_MCP[1], "It is late in Tokyo."]
+    run_page("../README.md")
+    assert "+09:00" in str(model.requests[-1])
+    assert not model.script and not model.rejections
