@@ -71,8 +71,8 @@ def upgrade() -> None:
         subject=sa.Text,
         conversation=sa.LargeBinary,
         event=sa.LargeBinary,
+        subagent=sa.Text,
     )
-    op.add_column("calls", sa.Column("subagent", sa.Text, nullable=False, server_default=""))
     for table, column in (("shapes", "last_used"), ("calls", "time"), ("calls", "session_id")):
         op.create_index(f"ix_{table}_{column}", table, [column])
 

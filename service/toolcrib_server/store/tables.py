@@ -122,5 +122,5 @@ calls = sa.Table(
     # A Session with just the labels, the fetched and retained tools, and the pin.
     _column("conversation", sa.LargeBinary),
     _column("event", sa.LargeBinary),
-    _column("subagent", sa.Text, server_default=""),
+    _column("subagent", sa.Text),
 )
