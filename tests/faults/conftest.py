@@ -25,6 +25,6 @@ def report(record_property):
 
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("measured")
-    for outcome in terminalreporter.getreports("passed"):
-        for _, text in outcome.user_properties:
+    for outcome in terminalreporter.getreports(""):
+        for _, text in outcome.user_properties if outcome.when == "teardown" else ():
             terminalreporter.line(f"{outcome.head_line}: {text}")

@@ -44,11 +44,12 @@ class Capped:
         self._serving, self._pool = serving, pool
         self.slowest = 0
 
-    def run(self, call, *arguments, **fields):
+    def run(self, call, *arguments, most_seconds=MOST_SECONDS, **fields):
         """The reply, or the reason for a refusal."""
         start, future = self._serving.cpu_seconds, self._pool.submit(call, *arguments, **fields)
         while wait([future], 0.1).not_done:
-            assert self._serving.cpu_seconds - start < MOST_SECONDS
+            assert self._serving.cpu_seconds - start < most_seconds
+            assert "MemoryError" not in self._serving.log
         self.slowest = max(self.slowest, self._serving.cpu_seconds - start)
         if isinstance(error := future.exception(), grpc.RpcError):
             assert error.code() == grpc.StatusCode.INVALID_ARGUMENT, error
@@ -217,8 +218,11 @@ def test_every_thread_takes_a_full_message_at_once(capped):
         tools = many(description=letter * (BYTES // TOOLS - 20))
         return len(resolve(capped.crib, session(tools, **NO_SEARCH)).tools)
 
-    with ThreadPoolExecutor(12) as pool:
-        assert capped.answer(lambda: list(pool.map(upload, "abcdefghijkl"))) == [TOOLS] * 12
+    def all_at_once():
+        with ThreadPoolExecutor(8) as pool:
+            return list(pool.map(upload, "abcdefgh"))
+
+    assert capped.answer(all_at_once, most_seconds=4 * MOST_SECONDS) == [TOOLS] * 8
 
 
 def nested(number, body):

@@ -1,5 +1,6 @@
 """Metrics, the decision log's modes, staleness and stopping, inside one process."""
 
+import re
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from tests.support.calls import check, edit, hook, refused, resolve, search, server, session
+from tests.support.needs import ROOT
 from tests.support.processes import Connection, eventually
 from tests.support.watching import ADMINS, AGENTS, is_serving, scrape
 from toolcrib.v1 import admin_pb2 as pb
@@ -61,6 +63,9 @@ def test_metrics_count_what_happened():
         "toolcrib_log_dropped_rows_total": 0,
     }
     assert {name: found[name] for name in expected} == expected
+    documented = re.findall(r"`(toolcrib_\w+)`", (ROOT / "docs/deploying.md").read_text("utf-8"))
+    exposed = {re.sub(r"(_bucket|_count|_sum)?( .*)?$", "", name) for name in found}
+    assert set(documented) == {n for n in exposed if re.match(r"toolcrib_(?!.*_created)", n)}
 
 
 @pytest.mark.parametrize(("mode", "rows"), [("on", 3), ("no-queries", 3), ("off", 0)])
@@ -117,26 +122,32 @@ def test_past_max_stale_it_serves_nobody_until_the_database_is_back(db):
 
 def test_health_and_admins_are_answered_while_every_agent_thread_is_busy(gate):
     threads = serving._THREADS["agents"]
-    with local_service() as service, Connection(service.address, timeout=30) as c:
-        with ThreadPoolExecutor(threads) as pool:
-            for _ in range(threads):
-                pool.submit(check, c.crib, LIVE, "A")
-                assert gate.entered.acquire(timeout=30)
-            assert is_serving(c)
-            assert edit(c.admin, hook("h", "hide", "A")).saved
-            gate.opened.set()
+    with (
+        local_service() as service,
+        Connection(service.address, timeout=30) as c,
+        ThreadPoolExecutor(threads) as pool,
+    ):
+        for _ in range(threads):
+            pool.submit(check, c.crib, LIVE, "A")
+            assert gate.entered.acquire(timeout=30)
+        assert is_serving(c)
+        assert edit(c.admin, hook("h", "hide", "A")).saved
+        gate.opened.set()
 
 
 def test_stopping_tells_watchers_then_finishes_and_logs_the_calls_under_way(db, gate):
-    with ExitStack() as running, ThreadPoolExecutor() as pool:
-        with Connection(running.enter_context(local_service(db)).address) as c:
-            watch = health_pb2_grpc.HealthStub(c.channel).Watch(health_pb2.HealthCheckRequest())
-            assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
-            under_way = pool.submit(check, c.crib, LIVE, "mcp__git__status")
-            assert gate.entered.acquire(timeout=30)
-            stopped = pool.submit(running.close)
-            assert [reply.status for reply in watch] == [health_pb2.HealthCheckResponse.NOT_SERVING]
-            gate.opened.set()
-            assert under_way.result().tool.name == "mcp__git__status"
-            stopped.result()
+    with (
+        ExitStack() as running,
+        ThreadPoolExecutor() as pool,
+        Connection(running.enter_context(local_service(db)).address) as c,
+    ):
+        watch = health_pb2_grpc.HealthStub(c.channel).Watch(health_pb2.HealthCheckRequest())
+        assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
+        under_way = pool.submit(check, c.crib, LIVE, "mcp__git__status")
+        assert gate.entered.acquire(timeout=30)
+        stopped = pool.submit(running.close)
+        assert [reply.status for reply in watch] == [health_pb2.HealthCheckResponse.NOT_SERVING]
+        gate.opened.set()
+        assert under_way.result().tool.name == "mcp__git__status"
+        stopped.result()
     assert sql(db, "SELECT kind FROM calls") == [("check",)]
