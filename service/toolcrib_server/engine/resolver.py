@@ -1,12 +1,13 @@
 """The fast path: every step of a resolution, cached by just what it depends on.
 
-    toolset <- inventory <- setup <- plan <- resolution
+    toolset <- inventory <- setup <- plan <- resolution <- a live session
 
-No key holds a session's id or fetched tools, and nothing is ever invalidated.
+Only the last is keyed by what is one conversation's own, and it holds no more than pointers to the
+rest. Nothing is ever invalidated.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib.v1.errors_pb2 import ERROR_REASON_UNKNOWN_TOOLSET
@@ -18,9 +19,12 @@ from toolcrib_server.catalog.refusal import Refusal
 from toolcrib_server.catalog.tools import Toolset, build_toolset, count_tools, toolset_key
 from toolcrib_server.engine.claims import Claim, Plan, Stopwatch, build_plan, with_condition_run
 from toolcrib_server.engine.resolution import Resolution, resolve
-from toolcrib_server.engine.sessions import Conversation, take_bodies
+from toolcrib_server.engine.sessions import Conversation, take_bodies, take_conversation
 from toolcrib_server.engine.setups import Setup, build_setup, check_shape
 from toolcrib_server.policy.items import PolicyView
+
+# A larger one carries its tools, and will come back with digests in their place.
+_LARGEST_LIVE_SESSION = MIB // 8
 
 
 class ToolsetBodies(Protocol):
@@ -29,6 +33,14 @@ class ToolsetBodies(Protocol):
     def load(self, client: str, digests: Sequence[str]) -> Mapping[str, bytes]: ...
 
     def keep(self, client: str, bodies: Mapping[str, bytes]) -> None: ...
+
+
+class _Live(NamedTuple):
+    """Where a session stood when it last called."""
+
+    conversation: Conversation
+    policy_keys: tuple[object, object]
+    resolution: Resolution
 
 
 class Resolver:
@@ -40,10 +52,30 @@ class Resolver:
         self.plans: Cache[Hashable, Plan] = Cache(24 * MIB, built_on=self.setups)
         self.conditions: Cache[Hashable, Claim] = Cache(8 * MIB, built_on=self.setups)
         self.resolutions: Cache[Hashable, Resolution] = Cache(32 * MIB, built_on=self.plans)
+        self.sessions: Cache[bytes, _Live] = Cache(24 * MIB, built_on=self.resolutions)
 
     @property
     def caches(self) -> dict[str, Cache[Any, Any]]:
         return {name: part for name, part in vars(self).items() if isinstance(part, Cache)}
+
+    def decide(
+        self, session: pb.Session, view_at: Callable[[int], PolicyView]
+    ) -> tuple[Resolution, Conversation, PolicyView]:
+        """`view_at` takes the session's pin. The session is used up."""
+        serialized = session.SerializeToString(deterministic=True)
+        live = self.sessions.get(serialized)
+        conversation = live.conversation if live else take_conversation(session)
+        view = view_at(conversation.pinned_revision)
+        policy_keys = view.pinned.key, view.latest.key
+        if live and live.policy_keys == policy_keys:
+            return live.resolution, conversation, view
+
+        setup = live.resolution.setup if live else self.setup(session)
+        resolution = self.resolve(setup, conversation, view)
+        if len(serialized) < _LARGEST_LIVE_SESSION:
+            live = _Live(conversation, policy_keys, resolution)
+            self.sessions.put(serialized, live, len(serialized) + conversation.size)
+        return resolution, conversation, view
 
     def setup(self, shape: pb.Session) -> Setup:
         """`shape` is a Session whose conversation has been taken out. It is used up."""

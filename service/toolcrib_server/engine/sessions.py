@@ -26,6 +26,13 @@ class Conversation(NamedTuple):
     def has_fetched(self) -> bool:
         return bool(self.fetched_tools or self.retained_tools)
 
+    @property
+    def size(self) -> int:
+        """About how many bytes it holds."""
+        return 500 + 200 * (
+            2 * len(self.labels) + len(self.fetched_tools) + len(self.retained_tools)
+        )
+
     def has(self, name: str) -> bool:
         return name in self.fetched_tools or name in self.retained_tools
 
@@ -59,7 +66,7 @@ def take_conversation(session: pb.Session) -> Conversation:
 def take_bodies(shape: pb.Session) -> dict[str, bytes]:
     """Puts digests in place of the tools that were sent, and returns what each stands for.
 
-    It also drops what is never read, so that no stray variable reaches a cache or the log.
+    It also drops what is never read, so that no stray variable reaches the log.
     """
     limits.TOOLSETS.check("session.toolsets", len(shape.toolsets))
     shape.DiscardUnknownFields()

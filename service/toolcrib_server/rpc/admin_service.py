@@ -78,9 +78,8 @@ class AdminService:
         self, request: admin.ExplainToolRequest, caller: Caller
     ) -> admin.ExplainToolResponse:
         if request.HasField("session"):
-            return explain(
-                self._core.resolver, *self._core.open(request.session, caller), request.name
-            )
+            resolution, conversation, view = self._core.decide(request.session, caller)
+            return explain(self._core.resolver, resolution.setup, conversation, view, request.name)
         if not request.HasField("session_id"):
             raise invalid("subject: is not set; give a session, or the session_id of a logged one")
         session_id = without_nul("session_id", request.session_id)

@@ -5,9 +5,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.engine.resolution import Resolution
 from toolcrib_server.engine.resolver import Resolver
-from toolcrib_server.engine.sessions import Conversation, take_conversation
-from toolcrib_server.engine.setups import Setup
+from toolcrib_server.engine.sessions import Conversation
 from toolcrib_server.policy.items import PolicyView
 from toolcrib_server.rpc.access import Caller
 from toolcrib_server.rpc.options import Options
@@ -38,13 +38,12 @@ class Core:
     def is_too_stale(self) -> bool:
         return self.mirror.staleness > self.options.max_stale
 
-    def open(self, session: pb.Session, caller: Caller) -> tuple[Setup, Conversation, PolicyView]:
-        """All that the engine needs to decide a session, which is used up."""
+    def decide(
+        self, session: pb.Session, caller: Caller
+    ) -> tuple[Resolution, Conversation, PolicyView]:
         if caller.name:
             session.client = caller.client(session.client)
-        conversation = take_conversation(session)
-        view = self.mirror.view(conversation.pinned_revision)
-        return self.resolver.setup(session), conversation, view
+        return self.resolver.decide(session, self.mirror.view)
 
     def flush(self) -> None:
         """Toolsets go first, so that a logged call can always be replayed."""

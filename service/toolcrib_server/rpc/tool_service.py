@@ -25,19 +25,18 @@ class ToolService:
         self._core = core
 
     def ResolveTools(self, request: pb.ResolveToolsRequest, caller: Caller) -> bytes:
-        setup, conversation, view = self._core.open(request.session, caller)
-        shared = self._core.replies.shared(self._core.resolver.resolve(setup, conversation, view))
+        resolution, conversation, view = self._core.decide(request.session, caller)
+        shared = self._core.replies.shared(resolution)
         etag = shared.etag(conversation)
         if request.if_none_match == etag:
             return not_modified(etag, view)
         reply, event = full_reply(shared, conversation, etag, view)
-        self._log("resolve", setup, conversation, view, event)
+        self._log("resolve", resolution.setup, conversation, view, event)
         return reply
 
     def ToolSearch(self, request: pb.ToolSearchRequest, caller: Caller) -> pb.ToolSearchResponse:
         limits.NAME.check("call_id", len(request.call_id))
-        setup, conversation, view = self._core.open(request.session, caller)
-        resolution = self._core.resolver.resolve(setup, conversation, view)
+        resolution, conversation, view = self._core.decide(request.session, caller)
         wanted = request.max_results if request.HasField("max_results") else DEFAULT_RESULTS
         answer = self._core.searcher.search(
             resolution, conversation, view.latest, request.query, wanted
@@ -45,7 +44,9 @@ class ToolService:
 
         query = request.query if self._core.options.decision_log == "on" else ""
         event = admin.SearchEvent(query=query, matches=[tool.name for tool in answer.matches])
-        self._log("search", setup, conversation, view, event, query if answer.is_a_miss else "")
+        self._log(
+            "search", resolution.setup, conversation, view, event, query if answer.is_a_miss else ""
+        )
         # A retained tool is an ordinary one, to which the history must not refer.
         to_load = [tool for tool in answer.matches if tool.name not in conversation.retained_tools]
         return pb.ToolSearchResponse(
@@ -61,7 +62,7 @@ class ToolService:
             wait_for_mcp_servers=answer.wait_for_servers,
             notes=answer.notes,
             result_text=answer.text,
-            api_result_json=search_result(setup, request.call_id, to_load, answer.text),
+            api_result_json=search_result(resolution.setup, request.call_id, to_load, answer.text),
             policy_revision=view.pinned.revision,
             latest_revision=view.latest.revision,
             warnings=answer.warnings,
@@ -71,12 +72,11 @@ class ToolService:
     def CheckToolCall(
         self, request: pb.CheckToolCallRequest, caller: Caller
     ) -> pb.CheckToolCallResponse:
-        setup, conversation, view = self._core.open(request.session, caller)
-        resolution = self._core.resolver.resolve(setup, conversation, view)
+        resolution, conversation, view = self._core.decide(request.session, caller)
         reply = check_call(resolution, conversation, request.name, request.applies_input_rules)
         reply.latest_revision = view.latest.revision
         event = admin.CheckEvent(name=request.name, verdict=reply.verdict, reason=reply.reason)
-        self._log("check", setup, conversation, view, event, request.name)
+        self._log("check", resolution.setup, conversation, view, event, request.name)
         return reply
 
     def _log(

@@ -29,14 +29,12 @@ class LogWriter:
         self.dropped = 0
 
     def add(self, call: LoggedCall, shape: bytes) -> None:
-        own = call.conversation
-        texts = 2 * len(own.labels) + len(own.fetched_tools) + len(own.retained_tools)
         with self._queue_lock:
             if self._queued_bytes > _MAX_QUEUED_BYTES:
                 self.dropped += 1
                 return
             self._calls.append(call)
-            self._queued_bytes += 600 + 2 * len(call.event) + 200 * texts
+            self._queued_bytes += 100 + 2 * len(call.event) + call.conversation.size
             if call.shape_digest not in self._shapes:
                 self._shapes[call.shape_digest] = shape
                 self._queued_bytes += len(shape)
