@@ -25,3 +25,10 @@ def invalid(message: str) -> Refusal:
 
 def not_found(message: str) -> Refusal:
     return Refusal(errors_pb2.ERROR_REASON_NOT_FOUND, message)
+
+
+def without_nul(field: str, text: str) -> str:
+    """PostgreSQL cannot store a NUL in text."""
+    if "\0" in text:
+        raise invalid(f"{field}: holds a NUL character; remove it")
+    return text

@@ -122,6 +122,9 @@ def _branches(schema: Json, root: Json, followed: set[str]) -> Iterator[tuple[st
 
 
 def _merged(branches: list[Json], keyword: str) -> Iterator[tuple[str, Any]]:
+    if len(branches) == 1:
+        yield from branches[0].items()
+        return
     variants: dict[str, list[Any]] = {}
     for properties in branches:
         for name, schema in properties.items():

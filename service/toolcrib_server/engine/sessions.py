@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_server.catalog import limits
+from toolcrib_server.catalog.refusal import without_nul
 from toolcrib_server.engine.switches import KNOWN_VARIABLES
 from toolcrib_server.policy.items import Hook, ListEntry
-from toolcrib_server.policy.reading import without_nul
 
 _OWN_FIELDS = ("id", "labels", "fetched_tools", "retained_tools", "pinned_revision")
 

@@ -10,13 +10,12 @@ from toolcrib_server.catalog import limits
 from toolcrib_server.catalog.inventory import Inventory
 from toolcrib_server.catalog.matcher import Matcher, first_wins
 from toolcrib_server.catalog.patterns import split_rule
-from toolcrib_server.catalog.refusal import Refusal, invalid
+from toolcrib_server.catalog.refusal import Refusal, invalid, without_nul
 from toolcrib_server.catalog.tools import Tool
 from toolcrib_server.engine.decisions import DEFERRED, HIDDEN, LOADED, Decision
 from toolcrib_server.engine.permissions import RuleList
 from toolcrib_server.engine.switches import Switches, read_switches
 from toolcrib_server.policy.conditions import DEFAULT_CONTEXT_WINDOW
-from toolcrib_server.policy.reading import without_nul
 
 _NATIVE_APIS = (pb.API_ANTHROPIC, pb.API_OPENAI_RESPONSES)
 

@@ -2,8 +2,8 @@
 
 from toolcrib.v1 import admin_pb2 as admin
 from toolcrib_server.catalog.patterns import checked_pattern
+from toolcrib_server.catalog.times import timestamp
 from toolcrib_server.insight.replay import Replayer, Sample
-from toolcrib_server.insight.stories import timestamp
 
 _SECONDS = 3.0
 

@@ -2,22 +2,17 @@
 
 from collections.abc import Sequence
 
-from google.protobuf.timestamp_pb2 import Timestamp
-
 from toolcrib.v1 import admin_pb2 as admin
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_server.catalog.refusal import invalid, not_found
 from toolcrib_server.catalog.text import quoted
+from toolcrib_server.catalog.times import timestamp
 from toolcrib_server.insight.explanations import explain, find_tool
 from toolcrib_server.insight.log import Log, LoggedCall
 from toolcrib_server.insight.replay import Replayer
 
 _MAX_EVENTS = 1_000
 _MAX_SHAPES = 20
-
-
-def timestamp(seconds: float) -> Timestamp:
-    return Timestamp(seconds=int(seconds), nanos=int(seconds % 1 * 1e6) * 1000)
 
 
 def recent_sessions(log: Log, client: str, limit: int) -> list[admin.SessionSummary]:

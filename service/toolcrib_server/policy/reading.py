@@ -9,7 +9,7 @@ from toolcrib.v1.errors_pb2 import ERROR_REASON_INVALID_PATTERN
 from toolcrib_server.catalog import limits
 from toolcrib_server.catalog.names import MCP_PREFIX
 from toolcrib_server.catalog.patterns import checked_pattern
-from toolcrib_server.catalog.refusal import Refusal, invalid
+from toolcrib_server.catalog.refusal import Refusal, invalid, without_nul
 from toolcrib_server.catalog.text import command_line, quoted
 from toolcrib_server.policy.conditions import check_condition
 from toolcrib_server.policy.items import DEFAULT_PRIORITY, Alias, Hook, Item, ListEntry, ListName
@@ -82,13 +82,6 @@ def checked_text(field: str, text: str) -> str:
     if any(character < " " or "\x7f" <= character <= "\x9f" for character in text):
         raise invalid(f"{field}: {quoted(text)} holds a control character; remove it")
     return text.strip()
-
-
-def without_nul(field: str, text: str) -> str:
-    """PostgreSQL cannot store a NUL in text."""
-    if "\0" in text:
-        raise invalid(f"{field}: holds a NUL character; remove it")
-    return text
 
 
 def _read_scope(message: admin.Scope) -> Scope:

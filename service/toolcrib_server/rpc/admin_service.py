@@ -7,7 +7,7 @@ import structlog
 from toolcrib.v1 import admin_pb2 as admin
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_server.catalog import limits
-from toolcrib_server.catalog.refusal import Refusal, invalid
+from toolcrib_server.catalog.refusal import Refusal, invalid, without_nul
 from toolcrib_server.insight import stories
 from toolcrib_server.insight.explanations import explain
 from toolcrib_server.insight.preview import preview
@@ -16,7 +16,7 @@ from toolcrib_server.insight.seen_tools import seen_tools
 from toolcrib_server.insight.usage import usage
 from toolcrib_server.policy.changes import changes_between
 from toolcrib_server.policy.items import Policy
-from toolcrib_server.policy.reading import checked_text, without_nul
+from toolcrib_server.policy.reading import checked_text
 from toolcrib_server.policy.writing import change_message, policy_message
 from toolcrib_server.rpc.access import Caller
 from toolcrib_server.rpc.core import Core

@@ -3,6 +3,7 @@
 It is one plain wrapper, because gRPC's interceptors would cost more than a cached reply does.
 """
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,9 @@ from toolcrib_server.rpc.metrics import Metrics
 
 _STALE = "the database has been out of reach for longer than --max-stale; restore it"
 _INTERNAL = "the service failed; its log has the details, which belong in a bug report"
+# A large message takes ten times its size while it is worked on, and threads share one core anyway.
+_LARGE_BYTES = 4 * limits.MIB
+_ONE_LARGE_CALL = threading.Lock()
 _log = structlog.get_logger()
 
 _Method = Callable[[Any, Caller], Message | bytes]
@@ -73,7 +77,10 @@ class Handlers:
                 if core.is_too_stale:
                     return Refusal(errors.ERROR_REASON_DATABASE_UNAVAILABLE, _STALE)
                 caller = admit(name, context, core.mirror, tokens=tokens)
-                return method(_parsed(request_type, serialized), caller)
+                if len(serialized) < _LARGE_BYTES:
+                    return method(_parsed(request_type, serialized), caller)
+                with _ONE_LARGE_CALL:
+                    return method(_parsed(request_type, serialized), caller)
             except Refusal as refusal:
                 # A copy, since the traceback would keep the request alive.
                 return Refusal(refusal.reason, refusal.message)
