@@ -23,8 +23,8 @@ from toolcrib_server.engine.sessions import Conversation, take_bodies, take_conv
 from toolcrib_server.engine.setups import Setup, build_setup, check_shape
 from toolcrib_server.policy.items import PolicyView
 
-# A larger one carries its tools, and will come back with digests in their place.
-_LARGEST_LIVE_SESSION = MIB // 8
+# A larger session carries its tools, and will come back with digests in their place.
+LARGEST_REMEMBERED = MIB // 8
 
 
 class ToolsetBodies(Protocol):
@@ -52,7 +52,7 @@ class Resolver:
         self.plans: Cache[Hashable, Plan] = Cache(24 * MIB, built_on=self.setups)
         self.conditions: Cache[Hashable, Claim] = Cache(8 * MIB, built_on=self.setups)
         self.resolutions: Cache[Hashable, Resolution] = Cache(32 * MIB, built_on=self.plans)
-        self.sessions: Cache[bytes, _Live] = Cache(24 * MIB, built_on=self.resolutions)
+        self.sessions: Cache[bytes, _Live] = Cache(16 * MIB, built_on=self.resolutions)
 
     @property
     def caches(self) -> dict[str, Cache[Any, Any]]:
@@ -72,7 +72,7 @@ class Resolver:
 
         setup = live.resolution.setup if live else self.setup(session)
         resolution = self.resolve(setup, conversation, view)
-        if len(serialized) < _LARGEST_LIVE_SESSION:
+        if len(serialized) < LARGEST_REMEMBERED:
             live = _Live(conversation, policy_keys, resolution)
             self.sessions.put(serialized, live, len(serialized) + conversation.size)
         return resolution, conversation, view

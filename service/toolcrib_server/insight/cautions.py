@@ -25,7 +25,7 @@ from toolcrib_server.policy.changes import Change
 from toolcrib_server.policy.conditions import unguarded_labels
 from toolcrib_server.policy.items import Alias, Hook, Item, ListEntry, Policy, PolicyView
 
-_SECONDS = 0.4
+_SECONDS = 0.3
 _MAX_TWINS = 5
 _MAX_TRIAL_SESSIONS = 8
 

@@ -18,7 +18,7 @@ from toolcrib_server.payloads.prompts import shared_prompt
 from toolcrib_server.policy.changes import Change
 from toolcrib_server.policy.items import Policy
 
-_SECONDS = 0.9
+_SECONDS = 0.7
 _MAX_STATE_CHANGES = 200
 
 # Each changed tool's name, and its state before and after.

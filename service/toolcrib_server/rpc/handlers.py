@@ -7,6 +7,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import grpc
@@ -72,15 +74,17 @@ class Handlers:
         count_ok = self._metrics.calls.labels(name, "OK").inc
         observe = self._metrics.seconds.labels(name).observe
 
-        def answer(serialized: bytes, context: grpc.ServicerContext) -> Message | bytes | Refusal:
+        def answer(serialized: bytes, context: grpc.ServicerContext) -> bytes | Refusal:
             try:
                 if core.is_too_stale:
                     return Refusal(errors.ERROR_REASON_DATABASE_UNAVAILABLE, _STALE)
                 caller = admit(name, context, core.mirror, tokens=tokens)
-                if len(serialized) < _LARGE_BYTES:
-                    return method(_parsed(request_type, serialized), caller)
-                with _ONE_LARGE_CALL:
-                    return method(_parsed(request_type, serialized), caller)
+                if name != "ResolveTools":
+                    return _respond(method, request_type, serialized, caller)
+                resolve = partial(_respond, method, request_type, serialized, caller)
+                return core.replies.unless_repeated(
+                    serialized, (caller, core.mirror.latest.key), resolve
+                )
             except Refusal as refusal:
                 # A copy, since the traceback would keep the request alive.
                 return Refusal(refusal.reason, refusal.message)
@@ -96,9 +100,17 @@ class Handlers:
                 self._metrics.calls.labels(name, STATUS_OF[reply.reason].name).inc()
                 abort(context, reply)
             count_ok()
-            return reply if isinstance(reply, bytes) else reply.SerializeToString()
+            return reply
 
         return behavior
+
+
+def _respond(
+    method: _Method, request_type: type[Message], serialized: bytes, caller: Caller
+) -> bytes:
+    with _ONE_LARGE_CALL if len(serialized) >= _LARGE_BYTES else nullcontext():
+        reply = method(_parsed(request_type, serialized), caller)
+        return reply if isinstance(reply, bytes) else reply.SerializeToString()
 
 
 def _parsed(request_type: type[Message], serialized: bytes) -> Message:

@@ -6,7 +6,7 @@ reply is that part followed by the little that is one conversation's own.
 
 import hashlib
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib.metadata import version
@@ -18,13 +18,14 @@ from toolcrib_server.catalog.cache import Cache
 from toolcrib_server.catalog.limits import MIB
 from toolcrib_server.engine.decisions import DEFERRED, FETCHED, HIDDEN, LOADED
 from toolcrib_server.engine.resolution import ABSENT, Resolution
-from toolcrib_server.engine.resolver import Resolver
+from toolcrib_server.engine.resolver import LARGEST_REMEMBERED, Resolver
 from toolcrib_server.engine.sessions import Conversation
 from toolcrib_server.payloads.prompts import Prompt, SharedPrompt, own_prompt, shared_prompt
 from toolcrib_server.policy.items import PolicyView
 from toolcrib_server.search.embeddings import Embeddings
 
 _RELEASE = version("toolcrib")
+_NOT_MODIFIED = pb.ResolveToolsResponse(not_modified=True).SerializeToString()
 _TOOLS_TAG = pb.ResolveToolsResponse.TOOLS_FIELD_NUMBER << 3 | 2
 
 
@@ -48,6 +49,23 @@ class Replies:
     def __init__(self, resolver: Resolver, embeddings: Embeddings) -> None:
         self._embeddings = embeddings
         self.cache: Cache[Resolution, SharedReply] = Cache(64 * MIB, built_on=resolver.resolutions)
+        self.repeats: Cache[Hashable, bytes] = Cache(16 * MIB, built_on=resolver.setups)
+
+    def unless_repeated(
+        self, request: bytes, context: Hashable, resolve: Callable[[], bytes]
+    ) -> bytes:
+        """Most calls repeat an earlier one to the byte, and get its not_modified without parsing.
+
+        `context` is all else that a reply depends on: the caller and the latest policy.
+        """
+        if len(request) > LARGEST_REMEMBERED:
+            return resolve()
+        if reply := self.repeats.get((request, context)):
+            return reply
+        reply = resolve()
+        if reply.startswith(_NOT_MODIFIED):
+            self.repeats.put((request, context), reply, len(request) + 300)
+        return reply
 
     def shared(self, resolution: Resolution) -> SharedReply:
         if reply := self.cache.get(resolution):

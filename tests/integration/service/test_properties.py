@@ -147,7 +147,7 @@ def test_a_cache_never_changes_an_answer(crib, admin, monkeypatch, seed):
     shapes = [any_session(rng) for _ in range(4)]
     steps = []
     for revision in range(1, 13):
-        for _ in range(15):
+        for _ in range(10):
             live = pb.Session.FromString(rng.choice(shapes).SerializeToString())
             live.id, live.client = rng.choice("uvwxyz"), rng.choice("ab")
             live.labels.update(rng.choice([{}, {"n": "9"}, {"n": "30"}, {"n": "?"}]))
@@ -157,10 +157,15 @@ def test_a_cache_never_changes_an_answer(crib, admin, monkeypatch, seed):
         steps.append([any_item(rng), hook("marker", "load", f"Nothing{revision}")])
 
     def answers(crib, admin):
+        polls = []
         for step in steps:
             if isinstance(step, list):
                 edit(admin, *step)
             else:
+                # Earlier sessions go on asking whether anything has changed, across the edits.
+                polls.append((step, resolve(crib, step).etag))
+                for live, etag in polls[:2] + polls[-1:]:
+                    yield (resolve(crib, live, if_none_match=etag),)
                 yield (
                     resolve(crib, step),
                     check(crib, step, "mcp__git__get"),
@@ -171,7 +176,8 @@ def test_a_cache_never_changes_an_answer(crib, admin, monkeypatch, seed):
     monkeypatch.setattr(Cache, "get", lambda self, key: None)
     with local_service(decision_log="off") as service, stubs(service.address) as uncached:
         assert list(answers(*uncached)) == cached
-    assert len({reply.etag for reply, _, _ in cached}) > 40
+    assert len({reply.etag for reply, *_ in cached}) > 30
+    assert {reply.not_modified for reply, *others in cached if not others} == {True, False}
 
 
 if __name__ == "__main__":
