@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from importlib.metadata import version
 from itertools import accumulate
+from typing import Any
 
 from toolcrib.v1 import admin_pb2 as admin
 from toolcrib.v1 import tools_pb2 as pb
@@ -48,8 +49,14 @@ class SharedReply:
 class Replies:
     def __init__(self, resolver: Resolver, embeddings: Embeddings) -> None:
         self._embeddings = embeddings
-        self.cache: Cache[Resolution, SharedReply] = Cache(64 * MIB, built_on=resolver.resolutions)
-        self.repeats: Cache[Hashable, bytes] = Cache(16 * MIB, built_on=resolver.setups)
+        self._shared: Cache[Resolution, SharedReply] = Cache(
+            64 * MIB, built_on=resolver.resolutions
+        )
+        self._repeats: Cache[Hashable, bytes] = Cache(16 * MIB, built_on=resolver.setups)
+
+    @property
+    def caches(self) -> dict[str, Cache[Any, Any]]:
+        return {"replies": self._shared, "repeats": self._repeats}
 
     def unless_repeated(
         self, request: bytes, context: Hashable, resolve: Callable[[], bytes]
@@ -60,21 +67,21 @@ class Replies:
         """
         if len(request) > LARGEST_REMEMBERED:
             return resolve()
-        if reply := self.repeats.get((request, context)):
+        if reply := self._repeats.get((request, context)):
             return reply
         reply = resolve()
         if reply.startswith(_NOT_MODIFIED):
-            self.repeats.put((request, context), reply, len(request) + 300)
+            self._repeats.put((request, context), reply, len(request) + 300)
         return reply
 
     def shared(self, resolution: Resolution) -> SharedReply:
-        if reply := self.cache.get(resolution):
+        if reply := self._shared.get(resolution):
             return reply
         if resolution.search_enabled:
             self._embeddings.notice(resolution.setup.inventory)
         reply = _shared_reply(resolution)
         texts = reply.body, reply.ends, reply.prompt.listing, reply.prompt.loaded_json
-        return self.cache.put(resolution, reply, 1000 + sum(text.__sizeof__() for text in texts))
+        return self._shared.put(resolution, reply, 1000 + sum(text.__sizeof__() for text in texts))
 
 
 def not_modified(etag: str, view: PolicyView) -> bytes:
