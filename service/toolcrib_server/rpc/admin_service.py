@@ -2,11 +2,10 @@
 
 from contextlib import suppress
 
-import structlog
-
 from toolcrib.v1 import admin_pb2 as admin
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_server.catalog import limits
+from toolcrib_server.catalog.logger import log
 from toolcrib_server.catalog.refusal import Refusal, invalid, without_nul
 from toolcrib_server.insight import stories
 from toolcrib_server.insight.explanations import explain
@@ -25,7 +24,6 @@ from toolcrib_server.store.log_reader import LogReader
 from toolcrib_server.store.policies import Edited, edit_policy, list_revisions
 
 _DEFAULT_PAGE, _LARGEST_PAGE = 20, 1000
-_log = structlog.get_logger()
 
 
 class AdminService:
@@ -46,7 +44,7 @@ class AdminService:
         current = edited.after if edited.saved else edited.before
         self._mirror.advance(current)
         if edited.saved:
-            _log.info("policy edited", revision=current.revision, author=author)
+            log.info("policy edited", revision=current.revision, author=author)
         reply = admin.EditPolicyResponse(
             revision=current.revision,
             saved=edited.saved,
@@ -110,7 +108,7 @@ class AdminService:
     ) -> admin.CreateTokenResponse:
         reply = tokens.create_token(self._core.database, request)
         self._catch_up()
-        _log.info("token created", name=reply.token.name, id=reply.token.id, by=caller.name)
+        log.info("token created", name=reply.token.name, id=reply.token.id, by=caller.name)
         return reply
 
     def ListTokens(self, request: admin.ListTokensRequest, _: Caller) -> admin.ListTokensResponse:
@@ -122,7 +120,7 @@ class AdminService:
     ) -> admin.RevokeTokenResponse:
         revoked = tokens.revoke_tokens(self._core.database, request)
         self._catch_up()
-        _log.info("token revoked", name=request.name, ids=[t.id for t in revoked], by=caller.name)
+        log.info("token revoked", name=request.name, ids=[t.id for t in revoked], by=caller.name)
         return admin.RevokeTokenResponse(revoked=revoked)
 
     def _add_preview(self, reply: admin.EditPolicyResponse, edited: Edited) -> None:

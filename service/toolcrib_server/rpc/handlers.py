@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any
 
 import grpc
-import structlog
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
@@ -20,6 +19,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from toolcrib.v1 import errors_pb2 as errors
 from toolcrib_server.catalog import limits
+from toolcrib_server.catalog.logger import log
 from toolcrib_server.catalog.refusal import Refusal, invalid
 from toolcrib_server.rpc.access import Caller, admit
 from toolcrib_server.rpc.census import check_fields
@@ -33,7 +33,6 @@ _INTERNAL = "the service failed; its log has the details, which belong in a bug 
 # A large message takes ten times its size while it is worked on, and threads share one core anyway.
 _LARGE_BYTES = 4 * limits.MIB
 _ONE_LARGE_CALL = threading.Lock()
-_log = structlog.get_logger()
 
 _Method = Callable[[Any, Caller], Message | bytes]
 _Behavior = Callable[[Any, grpc.ServicerContext], Any]
@@ -89,7 +88,7 @@ class Handlers:
                 # A copy, since the traceback would keep the request alive.
                 return Refusal(refusal.reason, refusal.message)
             except Exception:
-                _log.exception("call failed", method=name)
+                log.exception("call failed", method=name)
                 return Refusal(errors.ERROR_REASON_INTERNAL, _INTERNAL)
 
         def behavior(serialized: bytes, context: grpc.ServicerContext) -> bytes:

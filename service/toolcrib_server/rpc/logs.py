@@ -1,4 +1,4 @@
-"""The service's own log. Values are escaped in both forms, so no text can forge a line."""
+"""How `serve` writes its log. Values are escaped in both forms, so no text can forge a line."""
 
 import logging
 import sys
@@ -6,41 +6,29 @@ import sys
 import structlog
 from structlog.typing import Processor
 
+from toolcrib_server.catalog.logger import LOGGER
+
 
 def log_to_stderr(log_format: str | None) -> None:
     on_terminal = sys.stderr.isatty()
-    renderers: list[Processor] = [
-        structlog.processors.format_exc_info,
-        structlog.processors.JSONRenderer(),
-    ]
+    renderer: Processor = structlog.processors.JSONRenderer()
     if log_format == "text" or (log_format is None and on_terminal):
-        # The default traceback shows local variables, and a token could be among them.
-        renderers = [
-            structlog.dev.ConsoleRenderer(
-                colors=on_terminal,
-                pad_event_to=16,
-                repr_native_str=True,
-                exception_formatter=structlog.dev.plain_traceback,
-            )
-        ]
-    structlog.configure(
+        renderer = structlog.dev.ConsoleRenderer(
+            colors=on_terminal,
+            pad_event_to=16,
+            repr_native_str=True,
+            exception_formatter=structlog.dev.plain_traceback,
+        )
+    formatter = structlog.stdlib.ProcessorFormatter(
         processors=[
+            structlog.stdlib.ProcessorFormatter.remove_processors_meta,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
-            *renderers,
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+            renderer,
+        ]
     )
-
-
-def log_as_a_library() -> None:
-    """Inside another program, goes through `logging`. Left alone, structlog prints to stdout."""
-    if not structlog.is_configured():
-        structlog.configure(
-            processors=[
-                structlog.processors.format_exc_info,
-                structlog.processors.KeyValueRenderer(key_order=["event"]),
-            ],
-            logger_factory=structlog.stdlib.LoggerFactory(),
-        )
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(formatter)
+    LOGGER.handlers = [handler]
+    LOGGER.setLevel(logging.INFO)
+    LOGGER.propagate = False

@@ -9,17 +9,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 
-import structlog
-
 from toolcrib.v1.errors_pb2 import ERROR_REASON_INTERNAL
+from toolcrib_server.catalog.logger import log
 from toolcrib_server.catalog.refusal import Refusal, invalid
 from toolcrib_server.rpc import listening
 from toolcrib_server.rpc.listening import Address
 from toolcrib_server.rpc.logs import log_to_stderr
 from toolcrib_server.rpc.options import Options
 from toolcrib_server.rpc.server import Service, running
-
-_log = structlog.get_logger()
 
 
 def serve(options: Options) -> None:
@@ -34,7 +31,7 @@ def serve(options: Options) -> None:
             _serve_until(stop)
     else:
         _supervise(options)
-    _log.info("stopped")
+    log.info("stopped")
 
 
 def _serve_until(*events: socket.socket | Connection) -> None:
@@ -140,7 +137,7 @@ def _stop_signal() -> Iterator[socket.socket]:
 def _announce(options: Options, services: list[Service]) -> None:
     service = services[0]
     metrics = {"metrics": [s.metrics_address for s in services]} if options.metrics_listen else {}
-    _log.info(
+    log.info(
         "listening",
         address=service.address,
         database=service.database,

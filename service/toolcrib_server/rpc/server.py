@@ -16,7 +16,6 @@ from toolcrib_server.rpc import listening
 from toolcrib_server.rpc.admin_service import AdminService
 from toolcrib_server.rpc.core import Core, opened_core
 from toolcrib_server.rpc.handlers import Handlers
-from toolcrib_server.rpc.logs import log_as_a_library
 from toolcrib_server.rpc.metrics import Metrics
 from toolcrib_server.rpc.options import Options
 from toolcrib_server.rpc.readiness import Readiness
@@ -44,7 +43,6 @@ class Service:
 @contextmanager
 def running(options: Options, *, shares_port: bool = False) -> Iterator[Service]:
     """On leaving, it finishes the calls under way and writes out the log."""
-    log_as_a_library()
     listening.check_protected(options)
     credentials = listening.credentials(options)
     if not shares_port:

@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import structlog
-
+from toolcrib_server.catalog.logger import log
 from toolcrib_server.catalog.refusal import Refusal
 from toolcrib_server.rpc.core import Core
 
@@ -15,7 +14,6 @@ _FLUSH_SECONDS = 0.2
 _RETENTION_SECONDS = 600
 _RENEWAL_SECONDS = 3600
 _JOIN_SECONDS = 5
-_log = structlog.get_logger()
 
 
 @contextmanager
@@ -47,7 +45,7 @@ def upkeep(core: Core, report_health: Callable[[], None]) -> Iterator[None]:
             core.database.probe()
             core.flush()
         except Refusal as refusal:
-            _log.warning("the last calls were not logged", error=str(refusal))
+            log.warning("the last calls were not logged", error=str(refusal))
 
 
 def _repeat(
@@ -62,11 +60,11 @@ def _repeat(
         except Exception as error:
             if not failing:
                 unexpected = not isinstance(error, Refusal)
-                _log.warning(f"{name} is failing", error=str(error), exc_info=unexpected)
+                log.warning(f"{name} is failing", error=str(error), exc_info=unexpected)
             failing = True
         else:
             if failing:
-                _log.info(f"{name} works again")
+                log.info(f"{name} works again")
             failing = False
 
 

@@ -6,11 +6,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
-import structlog
 from numpy.typing import NDArray
 
 from toolcrib_server.catalog.cache import Cache
 from toolcrib_server.catalog.inventory import Inventory
+from toolcrib_server.catalog.logger import log
 from toolcrib_server.catalog.refusal import Refusal
 from toolcrib_server.catalog.tools import Toolset
 from toolcrib_server.search.backlog import Backlog
@@ -27,8 +27,6 @@ _TOOLS_IN_A_STEP = 32
 _RETRY_SECONDS = 300
 _CLOSE_SECONDS = 2
 _STORED_AS = np.dtype("<f2")
-
-_log = structlog.get_logger()
 
 
 class VectorStore(Protocol):
@@ -55,7 +53,7 @@ class Embeddings:
         # Held while the model's own code may run, which must not be when the interpreter exits.
         self._working = threading.Lock()
         if model is None:
-            _log.info("search ranks by words alone: the embedding model is turned off")
+            log.info("search ranks by words alone: the embedding model is turned off")
         else:
             threading.Thread(target=self._run, args=[model], name="embed", daemon=True).start()
 
@@ -86,7 +84,7 @@ class Embeddings:
             # The hub, the tokenizer and the runtime have no narrower class in common.
             except Exception as error:
                 self.unavailable = True
-                _log.warning(
+                log.warning(
                     "search ranks by words alone: the embedding model cannot be used",
                     model=model,
                     cause=" ".join(str(error).split())[:400],
@@ -104,7 +102,7 @@ class Embeddings:
             if not self._closed.is_set():
                 self.encoder = self.encoder or Encoder(*files)
                 self.unavailable = False
-                _log.info("search ranks by words and meaning", model=model)
+                log.info("search ranks by words and meaning", model=model)
 
     def _work(self) -> None:
         while (toolset := self._backlog.first()) and self.encoder:
@@ -147,5 +145,5 @@ class Embeddings:
 
     def _report(self, refusal: Refusal) -> None:
         if not self._store_is_down:
-            _log.warning("new embeddings are kept in memory only", cause=str(refusal))
+            log.warning("new embeddings are kept in memory only", cause=str(refusal))
         self._store_is_down = True

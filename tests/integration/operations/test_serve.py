@@ -13,6 +13,7 @@ from tests.support.processes import TOOLCRIB, Connection, clean_environment, eve
 from tests.support.tokens import make_tokens
 from tests.support.watching import scrape
 from toolcrib.v1 import admin_pb2 as pb
+from toolcrib_server.catalog.logger import LOGGER
 from toolcrib_server.rpc import logs
 from toolcrib_server.rpc.tool_service import ToolService
 from toolcrib_server.testing import local_service
@@ -77,15 +78,21 @@ def test_workers_share_a_port_that_no_other_service_gets(db):
 def test_a_fault_of_ours_is_logged_without_the_token(db, log_format, monkeypatch, capsys):
     monkeypatch.setattr(ToolService, "ResolveTools", lambda *_: 1 / 0)
     secret = make_tokens(db, coder="client")["coder"]
+    for setting in "handlers", "level", "propagate":
+        monkeypatch.setattr(LOGGER, setting, getattr(LOGGER, setting))  # to be put back
     logs.log_to_stderr(log_format)
-    try:
-        with (
-            local_service(db, auth="tokens") as service,
-            Connection(service.address, secret) as coder,
-            refused("INTERNAL", "its log"),
-        ):
-            resolve(coder.crib, session())
-    finally:
-        structlog.reset_defaults()
+    with (
+        local_service(db, auth="tokens") as service,
+        Connection(service.address, secret) as coder,
+        refused("INTERNAL", "its log"),
+    ):
+        resolve(coder.crib, session())
     log = capsys.readouterr().err
     assert "ZeroDivisionError" in log and secret not in log
+
+
+def test_inside_another_program_it_logs_through_logging_alone(caplog, capsys):
+    with caplog.at_level("INFO", "toolcrib_server"), local_service():
+        assert "ranks by words alone" in caplog.text
+    assert capsys.readouterr() == ("", "")
+    assert not structlog.is_configured()

@@ -6,7 +6,6 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from structlog.testing import capture_logs
 
 from tests.unit.search.kit import MemoryStore, inventory_of, need_model, rank, search, server, until
 from toolcrib_server.catalog.refusal import invalid
@@ -96,11 +95,10 @@ def test_vectors_are_shared_by_equal_files_and_no_others(folder, encoded):
     assert len(encoded) == 2 * once
 
 
-def test_a_database_that_is_down_does_not_stop_it():
+def test_a_database_that_is_down_does_not_stop_it(caplog):
     need_model()
-    with capture_logs() as logs:
-        assert len(embed(DEFAULT_MODEL, DownStore(), OPS, MAIL)) == 2
-    assert [log["cause"] for log in logs if "cause" in log] == ["the database is down"]
+    assert len(embed(DEFAULT_MODEL, DownStore(), OPS, MAIL)) == 2
+    assert [record.msg["cause"] for record in caplog.records] == ["the database is down"]
 
 
 def test_words_rank_what_is_pending_and_meaning_what_is_not():
@@ -149,14 +147,14 @@ def test_what_a_full_backlog_turned_away_is_embedded_later(monkeypatch):
         (lambda folder: (folder / "model.onnx").write_text("cut short"), "model.onnx"),
     ],
 )
-def test_a_model_that_cannot_be_used_leaves_words(folder, damage, cause):
+def test_a_model_that_cannot_be_used_leaves_words(folder, damage, cause, caplog):
     damage(folder)
-    with capture_logs() as logs, closing(Embeddings(str(folder), MemoryStore())) as embeddings:
-        until(lambda: logs)
+    with closing(Embeddings(str(folder), MemoryStore())) as embeddings:
+        until(lambda: caplog.records)
         ranking = rank(Ranker(embeddings), inventory_of(OPS), "restart")
     assert (ranking.positions, ranking.awaiting_embedding) == ((0,), 0)
     assert ranking.meaning_unavailable
-    assert cause in logs[0]["cause"]
+    assert cause in caplog.records[0].msg["cause"]
 
 
 def test_a_model_that_turns_up_later_is_used(folder, monkeypatch):
