@@ -10,7 +10,7 @@ import grpc
 
 from tests.benchmarks import search_sets as sets
 from tests.benchmarks.search_peers import PEERS, run_peer
-from tests.support.needs import DATA, ROOT
+from tests.support.needs import DATA, ROOT, toolsets_of
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib.v1.tools_pb2_grpc import ToolServiceStub
 from toolcrib_server.search.embeddings import DEFAULT_MODEL
@@ -29,7 +29,7 @@ TIMED_QUERIES = 60
 def run_toolcrib(crib, servers, queries, *, embedded):
     """As `run_peer`. With `embedded`, it first waits until every tool has its vector."""
     resolved = crib.ResolveTools(
-        pb.ResolveToolsRequest(session=pb.Session(toolsets=sets.toolsets_of(servers)))
+        pb.ResolveToolsRequest(session=pb.Session(toolsets=toolsets_of(servers)))
     )
     spelled = {tool.name: f"mcp__{tool.mcp_server}__{tool.source_name}" for tool in resolved.tools}
     digests = zip(servers, resolved.toolset_digests, strict=True)

@@ -8,7 +8,6 @@ from pathlib import Path
 from statistics import fmean
 
 from tests.support.needs import DATA
-from toolcrib.v1 import tools_pb2 as pb
 
 LABELLED = ("azure", "bfcl", "livemcp", "metatool")
 # For the livemcp catalog. Model-labelled, and written before the ranking was tuned.
@@ -53,24 +52,6 @@ def repeated(servers, tools):
                 copy["tools"].append({**tool, "name": tool["name"] + f"_{round_}" * bool(round_)})
                 tools -= 1
     return copies
-
-
-def toolsets_of(servers):
-    return [
-        pb.Toolset(
-            mcp_server=server["name"],
-            description=server["description"],
-            tools=[
-                pb.Tool(
-                    name=tool["name"],
-                    description=tool.get("description"),
-                    input_schema_json=json.dumps(tool["inputSchema"]),
-                )
-                for tool in server["tools"]
-            ],
-        )
-        for server in servers
-    ]
 
 
 def score(results, relevant):

@@ -25,7 +25,10 @@ def data_file(name):
 
 
 def catalog_toolsets(name):
-    catalog = json.loads(data_file(f"{name}/catalog.json").read_bytes())
+    return toolsets_of(json.loads(data_file(f"{name}/catalog.json").read_bytes())["servers"])
+
+
+def toolsets_of(servers):
     return [
         pb.Toolset(
             mcp_server=server["name"],
@@ -39,5 +42,5 @@ def catalog_toolsets(name):
                 for tool in server["tools"]
             ],
         )
-        for server in catalog["servers"]
+        for server in servers
     ]

@@ -8,7 +8,7 @@ from itertools import count, cycle
 from tests.benchmarks import search_sets
 from tests.benchmarks.speed.outcomes import Skipped
 from tests.benchmarks.speed.timing import Side
-from tests.support.needs import catalog_toolsets
+from tests.support.needs import catalog_toolsets, toolsets_of
 from toolcrib.v1 import tools_pb2 as pb
 
 CLIENT = "agents"
@@ -31,7 +31,7 @@ def large_servers(tools):
 
 
 def large(tools):
-    return agent_tools(search_sets.toolsets_of(large_servers(tools)))
+    return agent_tools(toolsets_of(large_servers(tools)))
 
 
 def agent_tools(servers):
