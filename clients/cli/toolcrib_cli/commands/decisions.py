@@ -186,7 +186,8 @@ def _print_steps(reply: admin_pb2.ExplainToolResponse) -> None:
         say()
     say(reply.summary, "bold")
     if reply.HasField("time"):
-        note(
-            f"As of the session's last call, {clock(reply.time)}, at revision "
-            f"{reply.policy_revision}. The latest is {reply.latest_revision}."
-        )
+        revision = f"revision {reply.policy_revision}"
+        # The latest at the time of that call, which need not be today's.
+        if reply.latest_revision != reply.policy_revision:
+            revision = f"its pinned {revision} and the hides of revision {reply.latest_revision}"
+        note(f"As of the session's call at {clock(reply.time)}, under {revision}.")
