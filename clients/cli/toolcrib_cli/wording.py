@@ -21,5 +21,6 @@ def count(number: int, noun: str, plural: str = "") -> str:
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """The fix for an unknown word: the nearest known one, or else all of them."""
     known = list(known)
-    nearest = get_close_matches(word, known, n=1)
+    # Whoever types "unhide" does not mean "hide".
+    nearest = get_close_matches(word, [each for each in known if word != f"un{each}"], n=1)
     return f"did you mean {nearest[0]}?" if nearest else f"use one of {', '.join(known)}"

@@ -57,6 +57,26 @@ def test_explain_by_id_alone_looks_back_and_with_tools_looks_at_today():
     assert run(*explain, *SESSION, "s1").json["tool"]["state"] == "TOOL_STATE_HIDDEN"
 
 
+def test_explain_names_the_revisions_of_the_call_and_claims_nothing_of_today_s():
+    Path("pinned.json").write_text('{"pinnedRevision": 1}')
+    run("hide", "Bash")
+    run("resolve", *SESSION, "s1")
+    run("resolve", "--session", "pinned.json", *SESSION, "s2")
+    run("hide", "Read")
+    explain = "explain", "mcp__db__drop_table", "--session-id"
+    assert run(*explain, "s1").err.endswith(", under revision 2.\n")
+    assert run(*explain, "s2").err.endswith("pinned revision 1 and the hides of revision 2.\n")
+
+
+def test_a_full_list_of_sessions_says_that_there_may_be_more():
+    for number in range(21):
+        run("resolve", *SESSION, f"s{number}")
+    listed = run("sessions")
+    assert len(listed.rows[1:]) == 20 and "Raise --limit" in listed.err
+    listed = run("sessions", "--limit", "30")
+    assert len(listed.rows[1:]) == 21 and not listed.err
+
+
 def test_the_commands_that_usage_offers_work():
     profile = "--profile", "claude-code-2.1.304"
     for number in range(5):

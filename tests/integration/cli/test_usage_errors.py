@@ -13,6 +13,8 @@ from toolcrib_cli.main import COMMANDS
     ("argv", "message"),
     [
         (["defr"], "did you mean defer?"),
+        (["unhide", "A"], "use one of serve, "),
+        (["sessions", "s1", "--limit", "5"], "give it or an ID"),
         (["defer", "add"], "required: PATTERN (see `toolcrib defer add --help`)"),
         (["defer", "add", "A", "--rolout", "5"], "did you mean --rollout?"),
         (["defer", "add", "A", "--roll", "5"], "unknown flag --roll"),

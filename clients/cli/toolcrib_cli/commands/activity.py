@@ -8,6 +8,7 @@ from toolcrib.v1 import admin_pb2 as pb
 from toolcrib_cli import arguments
 from toolcrib_cli.arguments import Args, Parser
 from toolcrib_cli.connection import connect
+from toolcrib_cli.failure import WrongUsage
 from toolcrib_cli.items import describe_labels
 from toolcrib_cli.states import (
     LONG_CATALOG,
@@ -20,6 +21,7 @@ from toolcrib_cli.states import (
 from toolcrib_cli.terminal import Cell, bar, clock, note, say, say_command, show, table
 
 _NO_ID = "(no id)"
+_USUAL_LIMIT, _HIGHEST_LIMIT = 20, 1000
 _SAMPLED = "This is from the most recent part of the log, which holds more."
 
 
@@ -34,7 +36,8 @@ def define_sessions(parser: Parser) -> None:
     add = parser.add_argument
     add("id", metavar="ID", nargs="?", help="show this session's resolutions, searches and calls")
     add("--client", metavar="X", help="only this client's")
-    add("--limit", metavar="N", type=arguments.number(1, 1000), help="how many to list [20]")
+    limit = arguments.number(1, _HIGHEST_LIMIT)
+    add("--limit", metavar="N", type=limit, help=f"how many sessions to list [{_USUAL_LIMIT}]")
     parser.set_defaults(run=_sessions)
 
 
@@ -50,10 +53,13 @@ def _tools(args: Args) -> None:
 
 
 def _sessions(args: Args) -> None:
+    if args.id is not None and args.limit:
+        raise WrongUsage("--limit is for the list of sessions; give it or an ID, not both")
     with connect(args) as service:
         if args.id is None:
-            request = pb.ListSessionsRequest(client=args.client, limit=args.limit)
-            show(args, service.admin.ListSessions(request), _print_sessions)
+            request = pb.ListSessionsRequest(client=args.client, limit=args.limit or _USUAL_LIMIT)
+            reply = service.admin.ListSessions(request)
+            show(args, reply, partial(_print_sessions, request.limit))
         else:
             one = pb.GetSessionRequest(session_id=args.id, client=args.client)
             show(args, service.admin.GetSession(one), _print_story)
@@ -90,7 +96,7 @@ def _seen(tools: Sequence[pb.SeenTool]) -> list[Cell]:
     return [sum(tool.estimated_tokens for tool in tools), clock(latest), ", ".join(sorted(clients))]
 
 
-def _print_sessions(reply: pb.ListSessionsResponse) -> None:
+def _print_sessions(limit: int, reply: pb.ListSessionsResponse) -> None:
     if not reply.sessions:
         say("The log has no such sessions.")
         return
@@ -107,6 +113,9 @@ def _print_sessions(reply: pb.ListSessionsResponse) -> None:
             for session in reply.sessions
         ],
     )
+    if len(reply.sessions) == limit:
+        fix = "Raise --limit" if limit < _HIGHEST_LIMIT else "Give --client"
+        note(f"There may be older ones. {fix} to see them.")
 
 
 def _facts(session: pb.SessionSummary) -> str:

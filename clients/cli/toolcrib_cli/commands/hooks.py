@@ -52,7 +52,10 @@ def define_hook(parser: Parser) -> None:
 
 
 def define_hide(parser: Parser) -> None:
-    parser.examples = "toolcrib hide mcp__git__git_reset -m 'loses work'"
+    parser.examples = (
+        "toolcrib hide mcp__git__git_reset -m 'loses work'\n"
+        "toolcrib hook remove hide:mcp__git__git_reset   # show it again"
+    )
     parser.add_argument("patterns", metavar="PATTERN", nargs="+", help=_PATTERN)
     add_scope_flags(parser)
     add_edit_flags(parser)
@@ -60,7 +63,7 @@ def define_hide(parser: Parser) -> None:
 
 
 def hide_name(pattern: str, where: Scope) -> str:
-    """One name for each pattern and scope less the rollout, so no hide replaces a wider one."""
+    """One name for each pattern and scope less the rollout, so that scopes stay apart."""
     fields = {"client": where.clients, "kind": where.kinds, "entry-point": where.entry_points}
     pairs = [(key, value) for key, values in fields.items() for value in sorted(set(values))]
     pairs += [(f"label.{key}", value) for key, value in sorted(where.labels.items())]
