@@ -51,8 +51,9 @@ async def answer(
 
     results: list[Result] = []
     for _, group in groupby(enumerate(calls), group_of):
+        verdicts: set[int] = set()
         # In turn, so that a person is never asked two things at once.
-        jobs = [await _plan(conversation, call, on_ask) for _, call in group]
+        jobs = [await _plan(conversation, call, on_ask, verdicts) for _, call in group]
         results += await conversation.link.side_by_side([job() for job in jobs])
     searches = (result.search for result in results if result.search)
     conversation.fetch(match.name for search in searches for match in search.matches)
@@ -60,8 +61,9 @@ async def answer(
 
 
 async def _plan(
-    conversation: Conversation, call: Call, on_ask: OnAsk | None
+    conversation: Conversation, call: Call, on_ask: OnAsk | None, verdicts: set[int]
 ) -> Callable[[], Work[Result]]:
+    """`verdicts` gathers those of the calls that will start together."""
     try:
         arguments = _parse_arguments(call.arguments)
         decision = conversation.decisions().get(call.name)
@@ -73,10 +75,19 @@ async def _plan(
             return partial(_outcome, partial(own, conversation, call.id, arguments), 0)
         check = await check_call(conversation, call.name)
         job = conversation.toolbox.prepare(check.tool, arguments)
+        verdicts.add(check.verdict)
         await approve(conversation, check, arguments, on_ask)
-        return partial(_outcome, job, check.tool.traits.max_result_size_chars)
     except Exception as error:
+        if not isinstance(error, RefusalError):
+            _log.info("A call could not be made.", exc_info=True)
         return partial(_failed, error)
+
+    async def start() -> Result:
+        if pb.VERDICT_ASK in verdicts:  # It may have been hidden while a person was deciding.
+            await check_call(conversation, call.name)
+        return await job()
+
+    return partial(_outcome, start, check.tool.traits.max_result_size_chars)
 
 
 async def check_call(conversation: Conversation, name: str) -> pb.CheckToolCallResponse:

@@ -178,6 +178,8 @@ def _overrides(effects: Mapping[str, str]) -> list[pb.Override]:
 
 
 def _resumed(dump: str) -> pb.Session:
+    if not isinstance(dump, str | bytes):
+        raise ConfigError("resume takes what session.dump() returned, which is text.")
     try:
         # A later release may have written it, during a rolling upgrade.
         session = json_format.Parse(dump, pb.Session(), ignore_unknown_fields=True)

@@ -6,12 +6,13 @@ history. A gate is only a cache, and any process can rebuild it.
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from toolcrib._calls import SEARCH, answer, approve, check_call
 from toolcrib._client import AsyncClient, Client
-from toolcrib._errors import ConfigError
+from toolcrib._errors import ConfigError, ToolcribError
 from toolcrib._files.mcp_tool import schema_json, valid_text
 from toolcrib._results import Call, Result
 from toolcrib._turns import Turns
@@ -63,10 +64,14 @@ class Gate:
 
     async def permit(self, name: str, arguments: dict[str, Any], approved: bool = False) -> None:
         """Raises RefusalError unless the call may be made."""
+        if not self._conversation.decisions():  # Another process made the offer.
+            with suppress(ToolcribError):  # The check fails too, and says why.
+                await self._conversation.resolve()
         renamed = (final for final, own in self._own_names().items() if own == name)
         check = await check_call(self._conversation, next(renamed, name))
-        if not approved:
+        if check.verdict == pb.VERDICT_ASK and not approved:
             await approve(self._conversation, check, arguments, self._turns.on_ask)
+            await check_call(self._conversation, check.tool.name)  # It may be hidden by now.
 
     def _own_names(self) -> dict[str, str]:
         """The framework's name for each of the service's, which may be cleaned or shortened."""

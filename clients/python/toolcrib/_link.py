@@ -10,12 +10,13 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
 import grpc
 
 from toolcrib._channel import Endpoint
-from toolcrib._errors import from_rpc_error
+from toolcrib._errors import ConfigError, from_rpc_error
 from toolcrib.v1 import tools_pb2 as pb
 
 _T = TypeVar("_T")
@@ -37,19 +38,28 @@ def _methods(channel: Any) -> dict[str, Any]:
     }
 
 
+class _LoopChannel(threading.local):
+    """A channel belongs to one loop, and each thread may run a loop of its own."""
+
+    loop: asyncio.AbstractEventLoop | None = None
+    channel: grpc.aio.Channel
+    methods: dict[str, Any]
+
+
 class AsyncLink:
     def __init__(self, endpoint: Endpoint, timeout: float = 10) -> None:
         self._endpoint = endpoint
         self._timeout = timeout
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._local = _LoopChannel()
 
     async def rpc(self, method: str, request: bytes) -> Any:
-        # A channel belongs to one loop, and a client may be made before any loop runs.
-        if (loop := asyncio.get_running_loop()) is not self._loop:
-            self._channel = self._endpoint.aio_channel(self._timeout)
-            self._methods, self._loop = _methods(self._channel), loop
+        local = self._local
+        # A client may be made before any loop runs.
+        if (loop := asyncio.get_running_loop()) is not local.loop:
+            local.channel = self._endpoint.aio_channel(self._timeout)
+            local.methods, local.loop = _methods(local.channel), loop
         try:
-            return await self._methods[method](request, metadata=self._endpoint.metadata)
+            return await local.methods[method](request, metadata=self._endpoint.metadata)
         except grpc.RpcError as error:
             raise from_rpc_error(error, self._endpoint.server) from None
 
@@ -60,16 +70,16 @@ class AsyncLink:
         """Calls one of the application's functions, plain or async."""
         if inspect.iscoroutinefunction(function):
             return await function()
-        value = await asyncio.to_thread(function)
+        value = await asyncio.to_thread(_call, function)
         return await value if inspect.isawaitable(value) else value
 
     async def side_by_side(self, works: Sequence[Work[_T]]) -> list[_T]:
         return await asyncio.gather(*works)
 
     async def close(self) -> None:
-        if self._loop is asyncio.get_running_loop():
-            await self._channel.close()
-        self._loop = None
+        local, self._local = self._local, _LoopChannel()
+        if local.loop is asyncio.get_running_loop():
+            await local.channel.close()
 
 
 class BlockingLink:
@@ -78,6 +88,7 @@ class BlockingLink:
         self._channel = endpoint.channel(timeout)
         self._methods = _methods(self._channel)
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread: threading.Thread | None = None
         self._lock = threading.Lock()
 
     async def rpc(self, method: str, request: bytes) -> Any:
@@ -88,10 +99,18 @@ class BlockingLink:
 
     async def on_loop(self, work: Awaitable[_T]) -> _T:
         """MCP servers and async tools live on a loop in a thread, started when first needed."""
+        if threading.current_thread() is self._thread:
+            if inspect.iscoroutine(work):
+                work.close()
+            raise ConfigError(
+                "An async function cannot wait for the Client that runs it. "
+                "Make it a plain function, or use AsyncClient."
+            )
         with self._lock:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
-                threading.Thread(target=_run, args=[self._loop], daemon=True).start()
+                self._thread = threading.Thread(target=_run, args=[self._loop], daemon=True)
+                self._thread.start()
         future = asyncio.run_coroutine_threadsafe(_awaited(work), self._loop)
         try:
             return future.result()
@@ -103,7 +122,8 @@ class BlockingLink:
         return await self.on_loop(value) if inspect.isawaitable(value) else value
 
     async def side_by_side(self, works: Sequence[Work[_T]]) -> list[_T]:
-        if len(works) < 2:
+        # On the loop's thread, the pool could wait for the loop while the loop waits for the pool.
+        if len(works) < 2 or threading.current_thread() is self._thread:
             return [await work for work in works]
         pool = ThreadPoolExecutor(_MAX_THREADS)
         futures = [pool.submit(contextvars.copy_context().run, finish, work) for work in works]
@@ -129,6 +149,13 @@ def finish(work: Work[_T]) -> _T:
     raise RuntimeError("A blocking call tried to wait on an event loop.")
 
 
+def _call(function: Callable[[], _T]) -> _T:
+    try:
+        return function()
+    except StopIteration as error:  # Python 3.11 cannot put one in a future, and waits for ever.
+        raise RuntimeError("function raised StopIteration") from error
+
+
 async def _awaited(work: Awaitable[_T]) -> _T:
     return await work
 
@@ -136,4 +163,7 @@ async def _awaited(work: Awaitable[_T]) -> _T:
 def _run(loop: asyncio.AbstractEventLoop) -> None:
     # The runner cancels what is left, which stops the servers of sessions that were never closed.
     with asyncio.Runner(loop_factory=lambda: loop) as runner:
-        runner.get_loop().run_forever()
+        while True:
+            # A tool's sys.exit() reaches its caller, and must not stop other sessions' servers.
+            with suppress(SystemExit, KeyboardInterrupt):
+                return runner.get_loop().run_forever()

@@ -28,23 +28,26 @@ class _Session:
         self,
         name: str,
         *,
-        tools: Iterable[str] = (),
+        tools: Iterable[str] | None = None,
         disallowed_tools: Iterable[str] = (),
         context_window: int | None = None,
     ) -> Self:
         """A session for a subagent: this one's id, servers and rules, and nothing fetched.
 
         `tools` and `disallowed_tools` are patterns. They can only narrow what this session has.
+        An empty `tools` leaves it none.
         """
         parent = self._conversation
         inherited = parent.session.subagent
-        allowed = _patterns(tools) or list(inherited.tools)
+        allowed = list(inherited.tools) if tools is None else _patterns(tools)
         if inherited.tools and (wider := set(allowed) - set(inherited.tools)):
             raise ConfigError(
                 f"The subagent {inherited.name} has no {min(wider)} in its tools to pass on. "
                 "Choose from its own patterns, or use disallowed_tools."
             )
         disallowed = [*inherited.disallowed_tools, *_patterns(disallowed_tools)]
+        if tools is not None and not allowed:
+            disallowed.append("*")  # To the service, an empty list means every tool.
         child = parent.fork(
             subagent=pb.Subagent(name=name, tools=allowed, disallowed_tools=disallowed),
             model=replaced(parent.session.model, context_window=context_window),
@@ -56,7 +59,7 @@ class _Session:
         self._conversation.retain()
 
     def dump(self) -> str:
-        """JSON for `session(resume=...)`. It holds everything but the tools and `on_ask`."""
+        """JSON for `session(resume=...)`. It holds no tools, servers, `profile` or `on_ask`."""
         return json_format.MessageToJson(self._conversation.session, indent=None, sort_keys=True)
 
     async def _search(self, query: str, max_results: int | None) -> pb.ToolSearchResponse:

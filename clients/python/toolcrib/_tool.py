@@ -11,6 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from toolcrib._errors import ConfigError
 from toolcrib._files.mcp_tool import schema_json, tool_from_mcp
+from toolcrib._messages import replaced
 from toolcrib._results import RefusalError
 from toolcrib.v1 import tools_pb2 as pb
 
@@ -42,7 +43,7 @@ class Tool:
 
     def __post_init__(self) -> None:
         if self.definition is not None:
-            message, validate = _from_definition(self.definition)
+            message, validate = _from_definition(self.definition, _bound(self.function))
         elif callable(self.function):
             message, validate = _from_function(self.function)
         else:
@@ -54,7 +55,8 @@ class Tool:
                 search_hint=self.search_hint or "",
                 should_defer=self.should_defer,
                 always_load=self.always_load,
-                traits=pb.Traits(
+                traits=replaced(
+                    pb.Traits(),
                     read_only=self.read_only,
                     parallel=self.read_only if self.parallel is None else self.parallel,
                     max_result_size_chars=self.max_result_size_chars,
@@ -67,7 +69,12 @@ class Tool:
         object.__setattr__(self, "_validate", validate)
 
 
-def _from_definition(definition: Mapping[str, Any]) -> tuple[pb.Tool, _Validate]:
+def _bound(function: Callable[..., Any] | None) -> set[str]:
+    """What a partial has bound is the application's choice, not the model's."""
+    return set(function.keywords) if isinstance(function, partial) else set()
+
+
+def _from_definition(definition: Mapping[str, Any], bound: set[str]) -> tuple[pb.Tool, _Validate]:
     kind = definition.get("type")
     fields = definition.get("function", definition)
     schema = fields.get("input_schema") or fields.get("parameters") or fields.get("inputSchema")
@@ -77,12 +84,16 @@ def _from_definition(definition: Mapping[str, Any]) -> tuple[pb.Tool, _Validate]
             message.should_defer = True
     else:  # The provider's own, such as its web search.
         message = pb.Tool(name=definition.get("name", kind), api_json=schema_json(definition))
-    return message, partial(_validate_by_schema, schema or {})
+    return message, partial(_validate_by_schema, schema or {}, bound)
 
 
-def _validate_by_schema(schema: Mapping[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+def _validate_by_schema(
+    schema: Mapping[str, Any], bound: set[str], arguments: dict[str, Any]
+) -> dict[str, Any]:
     from jsonschema import exceptions, validators  # Slow to import, and often not needed.
 
+    if taken := bound.intersection(arguments):
+        raise RefusalError(_problem([min(taken)], "the application sets it, so leave it out"))
     errors = validators.validator_for(schema)(schema).iter_errors(arguments)
     if error := exceptions.best_match(errors):
         raise RefusalError(_problem(error.absolute_path, error.message))
@@ -115,8 +126,7 @@ def _from_function(function: Callable[..., Any]) -> tuple[pb.Tool, _Validate]:
 
 
 def _arguments_model(function: Callable[..., Any]) -> type[pydantic.BaseModel]:
-    # What a partial has bound is the application's choice, not the model's.
-    bound = function.keywords if isinstance(function, partial) else {}
+    bound = _bound(function)
     fields: dict[str, Any] = {}
     for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
         if parameter.kind is parameter.POSITIONAL_ONLY:

@@ -171,6 +171,12 @@ def test_a_hide_holds_even_after_the_model_saw_the_tool(framework, script, admin
     assert "mcp__shop__refund" not in [*script.tools[-1], *script.prompts[-1].split()]
 
 
+def test_a_hide_holds_for_a_call_that_waited_for_approval(framework, script, admin):
+    framework.build(on_ask=lambda call: set_hook(admin, "hide", "mcp__shop") or True)
+    script.turns = [[search("refund")], [REFUND]]
+    assert framework.chat("a")[-1].startswith("Refused")
+
+
 def test_options_that_are_the_frameworks_are_refused(framework):
     with pytest.raises(toolcrib.ConfigError, match="mcp"):
         framework.build(mcp=".mcp.json")
@@ -192,11 +198,13 @@ def test_pydantic_ais_own_approval_flow(service, script):
 
 
 @pytest.mark.parametrize("kind", [LangChain, AsyncLangChain])
-def test_langgraphs_own_approval_flow_across_a_restart(kind, service, script):
+@pytest.mark.parametrize("name", ["mcp__shop__refund", "mcp__shop__refund_" + "x" * 60])
+def test_langgraphs_own_approval_flow_across_a_restart(kind, name, service, script, monkeypatch):
+    monkeypatch.setattr(mcp__shop__refund, "__name__", name)  # The service shortens a long one.
     framework, thread = kind(service.address, script), {"configurable": {"thread_id": "a"}}
     framework.build(on_ask=lambda call: interrupt(call.name))
-    script.turns = [[search("refund")], [REFUND]]
+    script.turns = [[search("refund")], [(name, {"order": 7})]]
     [pause] = framework.invoke({"messages": ["Go on."]}, thread)["__interrupt__"]
-    assert pause.value == "mcp__shop__refund"
+    assert pause.value.startswith("mcp__shop__refund")
     framework.build(on_ask=lambda call: interrupt(call.name))
     assert framework.invoke(Command(resume=True), thread)["messages"][-2].text == "Refunded."

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import sys
 import threading
 
 import pytest
@@ -100,6 +101,60 @@ async def test_a_hide_holds_for_the_very_next_call(run, admin):
     calls = ("double", {"number": 1}), ("hide_double", {}), ("double", {"number": 1})
     first, _, last = await run(*calls, tools=[double, hide_double], on_ask=lambda call: True)
     assert first == "2" and last.startswith("!Refused")
+
+
+async def test_a_hide_holds_for_calls_that_waited_for_an_approval(run, admin):
+    def on_ask(call):
+        set_hook(admin, "hide", "allowed", "asked")
+        return True
+
+    names = "allowed", "asked", "spared"
+    allowed, asked, spared = await run(
+        *[(name, {"number": 1}) for name in names],
+        tools=[Tool(double, name=name, parallel=True) for name in names],
+        settings={"permissions": {"allow": ["allowed", "spared"]}},
+        on_ask=on_ask,
+    )
+    assert allowed.startswith("!Refused") and asked.startswith("!Refused") and spared == "2"
+
+
+async def test_a_failure_of_on_ask_is_a_logged_refusal(run, caplog):
+    caplog.set_level("INFO", "toolcrib")
+    call = "double", {"number": 1}
+    [text] = await run(call, tools=[double], settings={}, on_ask=lambda call: 1 / 0)
+    assert text.startswith("!") and "ZeroDivisionError" in caplog.text
+
+
+async def test_stop_iteration_is_a_failure_like_any_other(run):
+    async with asyncio.timeout(20):
+        [text] = await run(("first", {}), tools=[Tool(lambda: next(iter([])), name="first")])
+    assert text.startswith("!") and "StopIteration" in text
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_an_async_tool_that_would_wait_for_its_own_loop_fails(client, count):
+    async def look():
+        return "seen"
+
+    async def delegate():
+        child = session.subagent("child")
+        child.resolve()
+        return child.run(reply_with(*[("look", {})] * count))
+
+    tools = [Tool(look, read_only=True), delegate]
+    session = client.session(api="anthropic", tools=tools, settings=ALLOW_ALL)
+    assert str(session.run(reply_with(("delegate", {})))).count("AsyncClient") == count
+
+
+def test_an_async_tool_that_exits_leaves_the_client_usable(client):
+    async def leave(code: int):
+        return code and sys.exit(code)
+
+    session = client.session(api="anthropic", tools=[leave], settings=ALLOW_ALL)
+    with pytest.raises(SystemExit):
+        session.run(reply_with(("leave", {"code": 2})))
+    [message] = session.run(reply_with(("leave", {"code": 0})))
+    assert message["content"][0]["content"] == "0"
 
 
 async def test_parallel_tools_overlap_and_others_wait_their_turn(run):

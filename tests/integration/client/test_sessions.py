@@ -3,6 +3,8 @@
 import asyncio
 import json
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,6 +12,7 @@ import toolcrib
 from tests.support import tiny_mcp
 from tests.support.agent import set_hook
 from toolcrib import Tool
+from toolcrib._channel import Endpoint
 from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_server.testing import local_service
 
@@ -109,6 +112,14 @@ def test_a_subagent_shares_the_servers_and_can_only_narrow(client):
         assert states(parent.resolve())["mcp__tiny__echo"] == "FETCHED"
 
 
+def test_a_subagent_that_is_given_no_tools_has_none(client):
+    parent = client.session(tools=[GIT])
+    assert parent.subagent("a").check("mcp__git__log").verdict == pb.VERDICT_ASK
+    child = parent.subagent("a", tools=[])
+    for session in child, child.subagent("b"), child.subagent("b", tools=["mcp__git"]):
+        assert set(states(session.resolve()).values()) == {"HIDDEN"}
+
+
 def test_fetching_past_the_services_limit_lets_the_oldest_go(client):
     many = pb.Toolset(mcp_server="s", tools=[pb.Tool(name=f"t{n}") for n in range(1001)])
     dump = json.loads(client.session().dump())
@@ -167,6 +178,21 @@ def test_an_async_client_made_outside_a_loop_works_on_any(service):
     session = toolcrib.AsyncClient(service.address).session(tools=[GIT])
     asyncio.run(session.search("log"))
     assert states(asyncio.run(session.resolve()))["mcp__git__log"] == "FETCHED"
+
+
+def test_threads_that_share_an_async_client_each_keep_a_channel(service, monkeypatch):
+    client, in_step = toolcrib.AsyncClient(service.address), threading.Barrier(2, timeout=20)
+    opened, open_channel = [], Endpoint.aio_channel
+    monkeypatch.setattr(Endpoint, "aio_channel", lambda *a: opened.append(1) or open_channel(*a))
+
+    async def converse():
+        for _ in range(3):
+            await client.session(tools=[GIT]).resolve()
+            in_step.wait()
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(asyncio.run, [converse(), converse()]))
+    assert len(opened) == 2
 
 
 def test_a_session_with_servers_must_be_entered(client):

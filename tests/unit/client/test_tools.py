@@ -55,6 +55,18 @@ def test_the_model_cannot_set_what_a_partial_has_bound():
         tool._validate({"to": {"city": "Oslo"}, "on": "2026-01-02", "schema": "tenant_8"})
 
 
+def test_a_definition_does_not_open_what_a_partial_has_bound():
+    tool = Tool(partial(dict, tenant=7), definition={"name": "t", "input_schema": SCHEMA})
+    assert tool._validate({"n": 1}) == {"n": 1}
+    with pytest.raises(RefusalError, match="tenant"):
+        tool._validate({"n": 1, "tenant": 8})
+
+
+def test_a_negative_limit_is_named():
+    with pytest.raises(ConfigError, match="max_result_size_chars"):
+        Tool(ship, max_result_size_chars=-1)
+
+
 @pytest.mark.parametrize(
     "definition",
     [
@@ -99,6 +111,7 @@ def unschematic(client: Client): ...
         ({"context_window": -1}, "context_window"),
         ({"resume": "session.json"}, "dump"),
         ({"resume": "{}"}, "dump"),
+        ({"resume": {"id": "parsed"}}, "dump"),
     ],
 )
 def test_a_bad_argument_is_refused_before_anything_is_sent(options, message, tmp_path):
