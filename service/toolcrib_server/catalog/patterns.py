@@ -45,7 +45,7 @@ def fault_in(pattern: str) -> str:
         return "holds a control character; write _ in its place"
     if foreign := _FOREIGN_SYNTAX.search(pattern):
         return (
-            f"holds {foreign[0]}, but only * is special; give each pattern by itself, "
+            f'holds "{foreign[0]}", but only * is special; give each pattern by itself, '
             "and write _ if a name really has that character"
         )
     if pattern.startswith(".*") or "__.*" in pattern:

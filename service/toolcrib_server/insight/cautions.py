@@ -27,6 +27,7 @@ from toolcrib_server.policy.items import Alias, Hook, Item, ListEntry, Policy, P
 
 _SECONDS = 0.3
 _MAX_TWINS = 5
+_MAX_SCOPE_VALUES = 20
 _MAX_TRIAL_SESSIONS = 8
 
 
@@ -44,6 +45,7 @@ def cautions(
         if c.unhides
     ]
     warnings += [warning for change in changes for warning in _unguarded(change.after)]
+    warnings += _mistyped_scopes(recent, [change.after for change in changes])
     written = [(c.after, pattern) for c in changes if c.after for pattern in c.after.patterns]
     if not written:
         return warnings
@@ -74,6 +76,18 @@ def _unguarded(item: Item | None) -> Iterator[pb.Warning]:
             f'Test first: "{label}" in session.labels'
         )
         yield _warning("UNGUARDED_LABEL", message, label)
+
+
+def _mistyped_scopes(recent: Sequence[Setup], items: Sequence[Item | None]) -> Iterator[pb.Warning]:
+    """A value that is new but like no other is let be: its sessions may be yet to come."""
+    scopes = [item.scope for item in items if isinstance(item, Hook | ListEntry)]
+    for field in "client", "kind", "entry_point":
+        seen = {getattr(setup.shape, field) for setup in recent} - {""}
+        unseen = {value for scope in scopes for value in getattr(scope, field + "s")} - seen
+        for value in sorted(unseen)[:_MAX_SCOPE_VALUES]:
+            if hint := did_you_mean(value.partition(",")[0], seen):
+                message = f"No replayed session has the {field.replace('_', ' ')} {value}.{hint}"
+                yield _warning("SCOPE_NOT_SEEN", message, value)
 
 
 def _known_tools(recent: Sequence[Setup]) -> Inventory:

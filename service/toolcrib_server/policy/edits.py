@@ -136,8 +136,8 @@ def _refuse_to_unhide(before: Items, after: Items) -> None:
         more = f" and {len(hooks) - 3} more" if len(hooks) > 3 else ""
         raise Refusal(
             ERROR_REASON_WOULD_UNHIDE,
-            f"this would drop or narrow the hide {', '.join(hooks[:3])}{more}, and show hidden "
-            "tools again; keep the hook, or pass --allow-unhide if that is meant",
+            f"this would drop or narrow the {', '.join(hooks[:3])}{more}, and show hidden tools "
+            "again; keep the hook, or pass --allow-unhide if that is meant",
         )
 
 

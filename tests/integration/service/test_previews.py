@@ -124,6 +124,23 @@ def test_a_sound_edit_has_no_warning(crib, admin, item):
     assert codes(edit(admin, item)) == []
 
 
+@pytest.mark.parametrize(
+    ("scope", "messages"),
+    [
+        ({"clients": ["codr"]}, ["No replayed session has the client codr. Did you mean coder?"]),
+        ({"kinds": ["BG"]}, ["No replayed session has the kind BG. Did you mean bg?"]),
+        ({"kinds": ["bg,fg"]}, ["No replayed session has the kind bg,fg. Did you mean bg?"]),
+        ({"clients": ["coder", "reviewer"], "kinds": ["bg"]}, []),
+    ],
+)
+def test_warns_of_a_mistyped_scope(crib, admin, scope, messages):
+    resolve(crib, session(DB, client="coder", kind="bg"))
+
+    reply = edit(admin, hook("h", "hide", "mcp__db__drop_table", **scope))
+
+    assert [warning.message for warning in reply.warnings] == messages
+
+
 def test_warns_when_sessions_would_be_refused(crib, admin):
     resolve(crib, session(server("s", *(f"t{n}" for n in range(1001))), client="big"))
     hooks = [hook(f"h{n}", "load", "mcp__s", when="tool.read_only") for n in range(100)]
