@@ -3,6 +3,7 @@
 import threading
 from contextlib import closing, suppress
 from functools import cache
+from pathlib import Path
 
 import sqlalchemy as sa
 from alembic import command
@@ -23,8 +24,11 @@ _ONE_THREAD = threading.Lock()
 
 def current(location: str | None) -> tuple[str | None, str]:
     """The database's version, which is None for a new one, and this release's."""
-    with closing(Database(location)) as database, database.read() as connection:
-        return _version(connection, database), _versions()[0]
+    with closing(Database(location)) as database:
+        if database.is_sqlite and not Path(database.name).exists():  # connecting would make it
+            return None, _versions()[0]
+        with database.read() as connection:
+            return _version(connection, database), _versions()[0]
 
 
 def upgrade(location: str | None) -> str:

@@ -43,6 +43,8 @@ def test_the_database_s_owner_makes_the_first_token_and_it_is_rotated(monkeypatc
 
 
 def test_db_upgrade_sets_up_a_database():
+    assert "not set up" in run("--db", "new.db", "db", "current").out
+    assert not Path("new.db").exists()
     Path("new.db").touch()
     assert "not set up" in run("--db", "new.db", "db", "current").out
     assert "up to date" in run("--db", "new.db", "db", "upgrade").out
