@@ -1761,7 +1761,8 @@ type ExplainToolResponse struct {
 	Summary        string         `protobuf:"bytes,2,opt,name=summary,proto3" json:"summary,omitempty"`
 	Steps          []*ExplainStep `protobuf:"bytes,3,rep,name=steps,proto3" json:"steps,omitempty"`
 	PolicyRevision uint64         `protobuf:"varint,4,opt,name=policy_revision,json=policyRevision,proto3" json:"policy_revision,omitempty"`
-	LatestRevision uint64         `protobuf:"varint,5,opt,name=latest_revision,json=latestRevision,proto3" json:"latest_revision,omitempty"`
+	// For a logged session, the latest when its call was made.
+	LatestRevision uint64 `protobuf:"varint,5,opt,name=latest_revision,json=latestRevision,proto3" json:"latest_revision,omitempty"`
 	// When the logged call was made.
 	Time *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
 }

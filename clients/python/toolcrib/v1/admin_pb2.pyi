@@ -698,6 +698,7 @@ class ExplainToolResponse(google.protobuf.message.Message):
     """The outcome in a sentence, or that the client never sent the tool, with the nearest names."""
     policy_revision: builtins.int
     latest_revision: builtins.int
+    """For a logged session, the latest when its call was made."""
     @property
     def tool(self) -> toolcrib.v1.tools_pb2.ToolDecision:
         """Unset when the session has no such tool."""

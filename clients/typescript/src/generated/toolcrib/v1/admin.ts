@@ -390,6 +390,7 @@ export interface ExplainToolResponse {
   summary: string;
   steps: ExplainStep[];
   policyRevision: number;
+  /** For a logged session, the latest when its call was made. */
   latestRevision: number;
   /** When the logged call was made. */
   time: Date | undefined;
