@@ -171,6 +171,8 @@ def _choice(argument: str, value: str, choices: Mapping[str, Any]) -> Any:
 
 
 def _overrides(effects: Mapping[str, str]) -> list[pb.Override]:
+    if not isinstance(effects, Mapping):
+        raise ConfigError('overrides maps patterns to effects, as in {"Bash": "hide"}.')
     return [
         pb.Override(pattern=pattern, state=_choice(f"overrides[{pattern!r}]", effect, _EFFECTS))
         for pattern, effect in effects.items()

@@ -75,6 +75,8 @@ def _bound(function: Callable[..., Any] | None) -> set[str]:
 
 
 def _from_definition(definition: Mapping[str, Any], bound: set[str]) -> tuple[pb.Tool, _Validate]:
+    if not isinstance(definition, Mapping):
+        raise ConfigError(f"definition is a {type(definition).__name__}. Give it as a dict.")
     kind = definition.get("type")
     fields = definition.get("function", definition)
     schema = fields.get("input_schema") or fields.get("parameters") or fields.get("inputSchema")

@@ -62,9 +62,10 @@ def test_a_definition_does_not_open_what_a_partial_has_bound():
         tool._validate({"n": 1, "tenant": 8})
 
 
-def test_a_negative_limit_is_named():
-    with pytest.raises(ConfigError, match="max_result_size_chars"):
-        Tool(ship, max_result_size_chars=-1)
+@pytest.mark.parametrize(("field", "value"), [("max_result_size_chars", -1), ("definition", "{}")])
+def test_a_bad_field_is_named(field, value):
+    with pytest.raises(ConfigError, match=field):
+        Tool(ship, **{field: value})
 
 
 @pytest.mark.parametrize(
@@ -107,6 +108,7 @@ def unschematic(client: Client): ...
         ({"tools": ship}, "list"),
         ({"api": "openai"}, "openai-responses"),
         ({"overrides": {"Bash": "deny"}}, "hide"),
+        ({"overrides": ["Bash"]}, "maps patterns"),
         ({"labels": {"tier": 1}}, "labels"),
         ({"context_window": -1}, "context_window"),
         ({"resume": "session.json"}, "dump"),
