@@ -1,15 +1,24 @@
 """The servers that have not connected, as far as the model may know of them."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from toolcrib.v1 import tools_pb2 as pb
+from toolcrib_server.catalog import names
 from toolcrib_server.catalog.patterns import fits, split_rule
+from toolcrib_server.catalog.service_tools import TOOL_SEARCH
 from toolcrib_server.catalog.tools import server_spellings
+from toolcrib_server.engine.claims import Stopwatch
 from toolcrib_server.engine.decisions import HIDDEN
 from toolcrib_server.engine.sessions import Conversation
 from toolcrib_server.engine.setups import Setup
+from toolcrib_server.policy.conditions import compiled, session_facts
 from toolcrib_server.policy.items import Policy
+
+# A shortened name has this length, and keeps at least this much of its start.
+_SHORTENED_LENGTH = 64
+_SHORTENED_START = len(names.MCP_PREFIX) + 8
 
 
 class AbsentServers(NamedTuple):
@@ -21,27 +30,72 @@ def absent_servers(setup: Setup, conversation: Conversation, policy: Policy) -> 
     """Leaves out a server whose tools would all be hidden: nobody should wait for it."""
     if not setup.pending_servers and not setup.failed_servers:
         return AbsentServers((), ())
-    patterns = set(_hiding_patterns(setup, conversation, policy))
-    open_ended = [pattern.split("*") for pattern in patterns if pattern.endswith("*")]
-
-    def is_shown(server: str) -> bool:
-        return not any(
-            name in patterns or any(fits(pieces, name + "__") for pieces in open_ended)
-            for name in server_spellings(server)
-        )
-
+    shown = {*setup.pending_servers, *(server.name for server in setup.failed_servers)}
+    if granted := setup.shape.subagent.tools:
+        shown = _within_reach(shown, [split_rule(rule)[0] for rule in granted])
+    shown -= _covered(shown, _clients_hiding_patterns(setup))
+    shown -= _hidden_by_hooks(shown, setup, conversation, policy)
     return AbsentServers(
-        tuple(filter(is_shown, setup.pending_servers)),
-        tuple(server for server in setup.failed_servers if is_shown(server.name)),
+        tuple(server for server in setup.pending_servers if server in shown),
+        tuple(server for server in setup.failed_servers if server.name in shown),
     )
 
 
-def _hiding_patterns(setup: Setup, conversation: Conversation, policy: Policy) -> Iterator[str]:
+def _covered(servers: set[str], patterns: Iterable[str]) -> set[str]:
+    """The servers of which one pattern matches every tool, whatever its name."""
+    exact = set(patterns)
+    open_ended = [pattern.split("*") for pattern in exact if pattern.endswith("*")]
+    return {
+        server
+        for server in servers
+        for name in server_spellings(server)
+        if name in exact or any(fits(pieces, name + "__") for pieces in open_ended)
+    }
+
+
+def _within_reach(servers: set[str], patterns: list[str]) -> set[str]:
+    """The servers of which some pattern could match a tool."""
+    ordered = sorted(pattern + "__" for pattern in patterns)
+    before_wildcards = tuple(pattern.partition("*")[0] for pattern in patterns if "*" in pattern)
+    shortened = {p[:_SHORTENED_START] for p in patterns if len(p) == _SHORTENED_LENGTH}
+
+    def reaches(prefix: str) -> bool:
+        at = bisect_left(ordered, prefix)
+        return (
+            any(pattern.startswith(prefix) for pattern in ordered[at : at + 1])
+            or prefix.startswith(before_wildcards)
+            or prefix[:_SHORTENED_START] in shortened
+        )
+
+    return {s for s in servers if any(reaches(name + "__") for name in server_spellings(s))}
+
+
+def _clients_hiding_patterns(setup: Setup) -> Iterator[str]:
     shape = setup.shape
     yield from (rule.pattern for rule in setup.deny.rules if not rule.on_input)
     yield from (split_rule(rule)[0] for rule in shape.subagent.disallowed_tools)
     yield from (split_rule(each.pattern)[0] for each in shape.overrides if each.state == HIDDEN)
-    for hook in policy.hooks:
-        in_scope = hook.scope.admits_caller(shape) and conversation.is_in_scope_of(hook)
-        if hook.effect == "hide" and not hook.when and in_scope:
-            yield from hook.patterns
+
+
+def _hidden_by_hooks(
+    servers: set[str], setup: Setup, conversation: Conversation, policy: Policy
+) -> set[str]:
+    hooks = [
+        hook
+        for hook in policy.hooks
+        if hook.effect == "hide"
+        and hook.scope.admits_caller(setup.shape)
+        and conversation.is_in_scope_of(hook)
+    ]
+    hidden = _covered(servers, (p for hook in hooks if not hook.when for p in hook.patterns))
+    watch = Stopwatch()
+    for hook in hooks:
+        # A condition on the tool may spare some, so only one on the session can hide a server.
+        if hook.when and not (condition := compiled(hook.when)).reads_tool:
+            watch.check()
+            if covered := _covered(servers - hidden, hook.patterns):
+                facts = session_facts(setup.shape, conversation.labels)
+                result = condition.test(TOOL_SEARCH, facts)
+                if result.holds or result.error:
+                    hidden |= covered
+    return hidden

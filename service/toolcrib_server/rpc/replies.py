@@ -20,6 +20,7 @@ from toolcrib_server.catalog.limits import MIB
 from toolcrib_server.engine.decisions import DEFERRED, FETCHED, HIDDEN, LOADED
 from toolcrib_server.engine.resolution import ABSENT, Resolution
 from toolcrib_server.engine.resolver import LARGEST_REMEMBERED, Resolver
+from toolcrib_server.engine.servers import AbsentServers
 from toolcrib_server.engine.sessions import Conversation
 from toolcrib_server.payloads.prompts import Prompt, SharedPrompt, own_prompt, shared_prompt
 from toolcrib_server.policy.items import PolicyView
@@ -38,11 +39,13 @@ class SharedReply:
     ends: Sequence[int]
     fingerprint: str
 
-    def etag(self, conversation: Conversation) -> str:
+    def etag(self, conversation: Conversation, absent: AbsentServers) -> str:
         """It follows the content, so an edit that leaves a reply alone leaves its etag alone."""
-        if not conversation.has_fetched:
+        if not (conversation.has_fetched or absent.pending or absent.failed):
             return self.fingerprint
-        own = self.fingerprint, conversation.fetched_tools, conversation.retained_tools
+        failed = [(server.name, server.error_code, server.error) for server in absent.failed]
+        fetched = conversation.fetched_tools, conversation.retained_tools
+        own = self.fingerprint, fetched, absent.pending, failed
         return hashlib.sha256(repr(own).encode()).hexdigest()[:32]
 
 
@@ -94,7 +97,11 @@ def not_modified(etag: str, view: PolicyView) -> bytes:
 
 
 def full_reply(
-    shared: SharedReply, conversation: Conversation, etag: str, view: PolicyView
+    shared: SharedReply,
+    conversation: Conversation,
+    absent: AbsentServers,
+    etag: str,
+    view: PolicyView,
 ) -> tuple[bytes, admin.ResolveEvent]:
     """The reply, and what the log keeps of it."""
     prompt = own_prompt(shared.prompt, conversation)
@@ -104,6 +111,8 @@ def full_reply(
         latest_revision=view.latest.revision,
         api_tools_json=prompt.tools_json,
         estimated_tokens=prompt.estimated_tokens,
+        pending_mcp_servers=absent.pending,
+        failed_mcp_servers=absent.failed,
         warnings=prompt.warnings,
     ).SerializeToString()
     if not prompt.fetched:
@@ -124,8 +133,6 @@ def _shared_reply(resolution: Resolution) -> SharedReply:
         deferred_listing=prompt.listing,
         estimated_tokens_if_all_loaded=prompt.estimated_tokens_if_all_loaded,
         toolset_digests=[toolset.digest for toolset in setup.shape.toolsets],
-        pending_mcp_servers=setup.pending_servers,
-        failed_mcp_servers=setup.failed_servers,
         warnings=resolution.warnings,
     )
     body = decisions + rest.SerializeToString()

@@ -9,6 +9,7 @@ from toolcrib.v1 import tools_pb2 as pb
 from toolcrib_server.catalog import limits
 from toolcrib_server.engine.checks import check_call
 from toolcrib_server.engine.decisions import DEFERRED
+from toolcrib_server.engine.servers import absent_servers
 from toolcrib_server.engine.sessions import Conversation
 from toolcrib_server.engine.setups import Setup
 from toolcrib_server.insight.log import CallKind, LoggedCall
@@ -27,10 +28,11 @@ class ToolService:
     def ResolveTools(self, request: pb.ResolveToolsRequest, caller: Caller) -> bytes:
         resolution, conversation, view = self._core.decide(request.session, caller)
         shared = self._core.replies.shared(resolution)
-        etag = shared.etag(conversation)
+        absent = absent_servers(resolution.setup, conversation, view.latest)
+        etag = shared.etag(conversation, absent)
         if request.if_none_match == etag:
             return not_modified(etag, view)
-        reply, event = full_reply(shared, conversation, etag, view)
+        reply, event = full_reply(shared, conversation, absent, etag, view)
         self._log("resolve", resolution.setup, conversation, view, event)
         return reply
 
