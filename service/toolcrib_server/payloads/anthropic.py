@@ -8,7 +8,7 @@ from toolcrib_server.catalog import names
 from toolcrib_server.catalog.text import to_json
 from toolcrib_server.catalog.tools import Tool
 from toolcrib_server.engine.decisions import DEFERRED, HIDDEN, LOADED
-from toolcrib_server.engine.resolution import ABSENT, Resolution
+from toolcrib_server.engine.resolution import Resolution
 from toolcrib_server.engine.sessions import Conversation
 
 _STUB_TEXT = "This tool is no longer available. Do not call it."
@@ -38,16 +38,19 @@ def native_tail(resolution: Resolution, conversation: Conversation) -> list[str]
         return []  # the client has rewritten its references as text
     deferring = resolution.search_enabled
     tail = [_PLACEHOLDER] if deferring else []
+    taken: set[str] = set()
     for name in dict.fromkeys(conversation.fetched_tools):
         state = resolution.state_of(name)
         if state == DEFERRED:
             if name not in conversation.retained_tools:
                 tail.append(_deferred(resolution.tool(name)))
-        elif state != LOADED and names.is_legal(name) and name != names.PLACEHOLDER:
+        elif state != LOADED:
             # A reference in the history with no definition would fail the whole request.
             declared = resolution.tool(name).declared_name if state == HIDDEN else name
-            if declared == name or resolution.state_of(declared) == ABSENT:
-                tail.append(_empty_tool(declared or name, _STUB_TEXT, deferring))
+            taken = taken or _declared_names(resolution, conversation)
+            if names.is_legal(declared) and declared not in taken:
+                taken.add(declared)
+                tail.append(_empty_tool(declared, _STUB_TEXT, deferring))
     return tail
 
 
@@ -63,6 +66,12 @@ def native_result(call_id: str, matches: Sequence[Tool], text: str) -> str:
 def text_result(call_id: str, text: str) -> str:
     content = [{"type": "text", "text": text}]
     return to_json({"type": "tool_result", "tool_use_id": call_id, "content": content})
+
+
+def _declared_names(resolution: Resolution, conversation: Conversation) -> set[str]:
+    """The names in the request, stubs aside. The API rejects one that is there twice."""
+    sent = *resolution.tools(LOADED), *resolution.fetched(conversation)
+    return {names.PLACEHOLDER, *(tool.declared_name for tool in sent)}
 
 
 def _deferred(tool: Tool) -> str:

@@ -222,3 +222,13 @@ def test_a_providers_name_is_matched_and_never_declared_twice(crib):
 
     assert (states(denied), codes(denied)) == ({"Web": "HIDDEN"}, ["NAME_DIFFERS"])
     assert twice == [{"name": "web_search", "description": "", "input_schema": EMPTY}]
+
+
+@pytest.mark.parametrize("deny", [[], ["Web"]])
+@pytest.mark.parametrize("deferred", [False, True])
+def test_a_stub_never_repeats_a_name_that_a_provider_declares(crib, deferred, deny):
+    given = '{"type": "web_search_20250305", "name": "web_search"}'
+    mine = server("", pb.Tool(name="Web", api_json=given, should_defer=deferred))
+    replaced = session(mine, api=ANTHROPIC, deny=deny, fetched_tools=["web_search", "Web"])
+
+    assert [tool["name"] for tool in tools(crib, replaced)].count("web_search") == 1
