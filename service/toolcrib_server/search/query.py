@@ -18,7 +18,7 @@ _QUOTES = "\"'`"
 class Query:
     # From select:A,B. The other fields are then empty.
     selected: tuple[str, ...] = ()
-    # From +term, in lower case.
+    # From +term, folded.
     required: tuple[str, ...] = ()
     # The terms that start with mcp__.
     scopes: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ def parse_query(text: str) -> Query:
     required, scopes, words = [], [], []
     for term in text.split():
         if term.startswith("+") and len(term) > 1:
-            required.append(term[1:].casefold())
+            required.append(folded(term[1:]))
         elif (bare := term.strip(_QUOTES + ",.:")).lower().startswith(MCP_PREFIX):
             scopes.append(bare)
         else:
@@ -48,9 +48,14 @@ def parse_query(text: str) -> Query:
     return Query((), (*dict.fromkeys(required),), (*dict.fromkeys(scopes),), " ".join(words))
 
 
+def folded(text: str) -> str:
+    """A text without its case or its Unicode form."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def loosely(name: str) -> str:
     """A name without the differences that models get wrong: case, and - against _."""
-    return unicodedata.normalize("NFKC", name).casefold().replace("-", "_")
+    return folded(name).replace("-", "_")
 
 
 def servers_named(terms: Iterable[str], servers: Iterable[str]) -> dict[str, str]:

@@ -20,7 +20,7 @@ from toolcrib_server.engine.sessions import Conversation
 from toolcrib_server.policy.items import Policy
 from toolcrib_server.search.answers import Answer, already_loaded, server_notes
 from toolcrib_server.search.embeddings import Embeddings
-from toolcrib_server.search.query import Query, parse_query, servers_named
+from toolcrib_server.search.query import Query, folded, parse_query, servers_named
 from toolcrib_server.search.ranking import Ranker
 from toolcrib_server.search.selection import LooseNames, is_visible, loose_names, select
 
@@ -77,7 +77,7 @@ class Searcher:
             words = " ".join([*servers.values(), words]).strip()
         if query.required:
             for position in np.flatnonzero(candidates).tolist():
-                name = " ".join(tools[position].spellings).casefold()
+                name = folded(" ".join(tools[position].spellings))
                 candidates[position] = all(term in name for term in query.required)
 
         ranking = self._ranker.rank(

@@ -153,3 +153,8 @@ def test_a_hidden_server_is_neither_named_nor_waited_for(crib, admin):
     assert not search(crib, hiding, "mcp__jira-cloud").wait_for_mcp_servers
     reply = str(search(crib, hiding, "zxqv"))
     assert [word for word in ("jira", "vault", "sealed") if word in reply] == []
+
+
+@pytest.mark.parametrize("query", ["+caf\u00e9", "+CAFE\u0301", "+\uff43\uff41\uff46"])
+def test_a_required_term_matches_in_any_unicode_form(crib, query):
+    assert found(crib, session(server("s", "caf\u00e9", "tea")), query) == ["mcp__s__caf_"]
