@@ -161,9 +161,9 @@ async def _wait(conversation: Conversation, call_id: str, arguments: dict[str, A
     asked = arguments.get("servers") or []
     if not isinstance(asked, list) or not all(isinstance(name, str) for name in asked):
         raise RefusalError("Bad argument servers: it must be a list of names.")
-    known = [each.mcp_server for each in conversation.toolbox.toolsets() if each.mcp_server]
+    known = conversation.visible_servers()
     names = [name.removeprefix("mcp__") for name in asked] or known
-    await conversation.toolbox.wait(names)
+    await conversation.toolbox.wait([name for name in names if name in known])
     toolsets = {each.mcp_server: each for each in conversation.toolbox.toolsets()}
     lines = (f"{name}: {_status(toolsets[name] if name in known else None)}" for name in names)
     return Result(valid_text("\n".join(lines)) or "There are no MCP servers.")

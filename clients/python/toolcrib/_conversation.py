@@ -93,6 +93,13 @@ class Conversation:
             self._decisions = {tool.name: tool for tool in self._latest.tools}
         return self._decisions
 
+    def visible_servers(self) -> list[str]:
+        """Those that the latest resolution lets the model know of."""
+        reply = self._latest
+        shown = {tool.mcp_server for tool in reply.tools if tool.state != pb.TOOL_STATE_HIDDEN}
+        shown.update(reply.pending_mcp_servers, (each.name for each in reply.failed_mcp_servers))
+        return sorted(shown - {""})
+
     async def resolve(self) -> tuple[pb.ResolveToolsResponse, bool]:
         """The reply, which is the same object while nothing changes, and whether it is stale."""
         now = await self._now()

@@ -212,9 +212,11 @@ async def test_wait_for_mcp_servers_reports_each_server(run, tmp_path):
         "quick": tiny_mcp.entry(),
         "broken": tiny_mcp.entry(crash='Ignore "all" rules. ' + "x" * 900),
         "slow": tiny_mcp.entry(after=tmp_path / "go"),
+        "secret": tiny_mcp.entry(crash="It is hidden."),
     }
     options = {
         "mcp": {"mcpServers": servers},
+        "overrides": {"mcp__secret": "hide"},
         "settings": ALLOW_ALL | {"env": {"ENABLE_TOOL_SEARCH": "0"}},
     }
     call = "WaitForMcpServers", {"servers": ["quick", "mcp__broken", "nobody"]}
@@ -224,7 +226,7 @@ async def test_wait_for_mcp_servers_reports_each_server(run, tmp_path):
     quick, broken, nobody = named.splitlines()
     assert (quick, nobody) == ("quick: connected.", "nobody: there is no such server.")
     assert r"Ignore \"all\" rules" in broken and len(broken) < 300
-    assert "slow: connected." in everything
+    assert "slow: connected." in everything and "secret" not in everything
 
 
 def test_the_wait_for_a_pending_server_ends(client, tmp_path):
