@@ -78,14 +78,15 @@ def _from_definition(definition: Mapping[str, Any], bound: set[str]) -> tuple[pb
     if not isinstance(definition, Mapping):
         raise ConfigError(f"definition is a {type(definition).__name__}. Give it as a dict.")
     kind = definition.get("type")
-    fields = definition.get("function", definition)
+    nested = definition.get(str(kind or "function"))  # As OpenAI Chat has it.
+    fields = nested if isinstance(nested, Mapping) else definition
     schema = fields.get("input_schema") or fields.get("parameters") or fields.get("inputSchema")
     if kind in (None, "function") or schema:
         message = tool_from_mcp({**fields, "inputSchema": schema})
         if fields.get("defer_loading"):
             message.should_defer = True
     else:  # The provider's own, such as its web search.
-        message = pb.Tool(name=definition.get("name", kind), api_json=schema_json(definition))
+        message = pb.Tool(name=fields.get("name", kind), api_json=schema_json(definition))
     return message, partial(_validate_by_schema, schema or {}, bound)
 
 

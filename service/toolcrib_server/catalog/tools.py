@@ -200,7 +200,7 @@ def _definition(sent: pb.Tool, server: str) -> dict[str, str]:
     try:
         if provider_defined:
             given = schemas.parse_object(sent.api_json)
-            return {"provider_json": to_json(given), "provider_name": str(given.get("name", ""))}
+            return {"provider_json": to_json(given), "provider_name": _name_in(given)}
         schema = schemas.repaired_schema(sent.input_schema_json)
     except schemas.Unusable as flaw:
         return {"flaw": f"its {'api_json' if provider_defined else 'input schema'} {flaw}"}
@@ -208,6 +208,11 @@ def _definition(sent: pb.Tool, server: str) -> dict[str, str]:
     if (rejected := schemas.property_that_anthropic_rejects(schema)) is not None:
         fields["anthropic_flaw"] = f"Anthropic rejects its property name {quoted(rejected, 80)}"
     return fields
+
+
+def _name_in(definition: dict[str, Any]) -> str:
+    nested = definition.get(str(definition.get("type")))  # as OpenAI Chat has it
+    return str((nested if isinstance(nested, dict) else definition).get("name", ""))
 
 
 def _traits(sent: pb.Tool) -> pb.Traits:

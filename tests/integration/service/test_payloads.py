@@ -224,6 +224,15 @@ def test_a_providers_name_is_matched_and_never_declared_twice(crib):
     assert twice == [{"name": "web_search", "description": "", "input_schema": EMPTY}]
 
 
+@pytest.mark.parametrize("kind", ["function", "custom"])
+def test_a_name_is_found_inside_a_chat_definition(crib, kind):
+    mine = pb.Tool(name="Mine", api_json=json.dumps({"type": kind, kind: {"name": "Read"}}))
+
+    (only,) = tools(crib, session(server("", mine, "Read"), api=CHAT))
+
+    assert only["function"]["parameters"] == EMPTY
+
+
 @pytest.mark.parametrize("deny", [[], ["Web"]])
 @pytest.mark.parametrize("deferred", [False, True])
 def test_a_stub_never_repeats_a_name_that_a_provider_declares(crib, deferred, deny):
